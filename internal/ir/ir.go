@@ -1,0 +1,165 @@
+// Package ir is the representation that kernels are built in and that every
+// target compiles: typed values, mutable variables, counted loops and
+// conditionals, with no calls and no jumps.
+//
+// A value is a scalar (Int) or a vector of Kernel.Lanes lanes. Floats are
+// always vectors. The builder in package kernel folds constants, shares common
+// subexpressions, hoists invariants and proves or checks every index, so a
+// target translates instructions one by one and checks nothing.
+package ir
+
+// Target is what a kernel may know of the machine that it is built for.
+type Target struct {
+	VectorBytes int // the width of a vector register
+	Registers   int // how many vectors can be live at once without spilling
+}
+
+// Type is the type of a value.
+type Type uint8
+
+// The types. All but Void and Int are vectors.
+const (
+	Void Type = iota
+	Int       // a 64-bit scalar: an index, or a condition that is 0 or 1
+	Mask      // a truth value per lane
+	I32
+	I64
+	F32
+	F64
+)
+
+// IsFloat reports whether t is F32 or F64.
+func (t Type) IsFloat() bool { return t == F32 || t == F64 }
+
+// IsWide reports whether t is a vector of 64-bit lanes.
+func (t Type) IsWide() bool { return t == I64 || t == F64 }
+
+// Op is an operation. Integer arithmetic wraps; float arithmetic is IEEE 754,
+// rounded to nearest even, with subnormals.
+type Op uint8
+
+// The operations. Unless stated, arguments and result have the same type.
+const (
+	Const Op = iota // Imm in every lane: an integer, a float's bits, or 0 or 1 for a Mask
+	Param           // Int: the launch's parameter number Imm
+	Lane            // I32 or I64: each lane's own number
+	Splat           // (Int) to I32 (truncated), I64, or Mask (from 0 or 1)
+	First           // (I32 or I64) to Int: lane 0, sign-extended
+	Any             // (Mask) to Int: 1 if any lane is set
+
+	Add
+	Sub
+	Mul
+	Div // integers truncate; the divisor is never 0, nor -1 under the least integer
+	Min // a if a < b, else b
+	Max // a if a > b, else b
+	FMA // floats: a*b + c, rounded once
+	Sqrt
+	Floor
+	RoundEven
+	And // integers and masks, as are Or and Xor
+	Or
+	Xor
+	ShiftLeft        // integers, by Imm bits, fewer than their width
+	ShiftRight       // filling with zeros
+	ShiftRightSigned // filling with the sign
+	Equal            // numbers to Mask, or Ints to Int, as are the next three
+	NotEqual         // the only comparison that is true of a NaN
+	Less
+	LessEqual
+	Select // (condition, a, b): a Mask chooses among numeric vectors, an Int among Ints
+
+	Convert     // among I32, I64, F32 and F64; a float truncates, and gives the least integer if NaN or out of range
+	Bitcast     // between I32 and F32, or I64 and F64
+	HalfToFloat // (I32 that holds f16 bits) to F32
+	FloatToHalf // (F32) to I32 that holds f16 bits
+
+	Butterfly // numeric vectors: lane i takes lane i^Imm, for a power of two below Lanes
+	ZipLow    // numeric vectors: a0 b0 a1 b1 ... from the lower halves
+	ZipHigh   // likewise from the upper halves
+
+	// Memory operations address Kernel.Buffers[Buffer] at element offset+Imm,
+	// where offset is an Int. Elements of 1 or 2 bytes are zero-extended to
+	// I32 by loads and truncated by stores. A mask is optional; lanes that it
+	// clears touch no memory, and load as zero.
+	LoadOne  // (offset): one element, in every lane; as an Int, 4 bytes are sign-extended
+	Load     // (offset, mask): consecutive elements
+	Gather   // (offset, index, mask): each lane adds its signed I32 or I64 index
+	StoreOne // (offset, vector): lane 0
+	Store    // (offset, vector, mask)
+	Scatter  // (offset, index, vector, mask): lanes are written in rising order
+	Prefetch // (offset): a hint, harmless at any address
+
+	Var // (vector): declares a variable with this first value
+	Get // (Var): its value now, unaffected by later Sets
+	Set // (Var, vector)
+
+	Loop  // (from, to): runs Body with itself as the Int counter from, from+1, ... below to
+	Tasks // a Loop over the tasks that this worker was given; one per kernel, outermost
+	If    // (Int): runs Body unless the argument is 0
+	Fault // makes the launch report the positive code Imm, and carries on
+
+	opCount
+)
+
+// Instr is an instruction and the value that it yields. A value is visible
+// from its definition to the end of the body that holds it.
+type Instr struct {
+	Op     Op
+	Type   Type
+	ID     int // its position in a walk of the finished kernel
+	Buffer int
+	Imm    int64
+	Args   []*Instr
+	Body   []*Instr
+}
+
+// Buffer describes memory that a kernel addresses.
+type Buffer struct {
+	ElemSize int // 1, 2, 4 or 8 bytes
+	// A local buffer is private to a worker and lies Offset bytes into its
+	// scratch memory. Any other is argument number Arg of the launch.
+	Local  bool
+	Offset int
+	Arg    int
+}
+
+// Kernel is one parallel loop over tasks. Tasks are independent, so a device
+// may deal them to its workers in any way.
+type Kernel struct {
+	// Lanes is the target's vector width in 4-byte lanes, or half of that.
+	// Only in the second case may there be I64 and F64 values.
+	Lanes      int
+	Buffers    []Buffer
+	LocalBytes int // the scratch memory that the local buffers need, aligned to 64
+	Body       []*Instr
+	Count      int // the number of instructions; IDs are below it
+}
+
+// HasEffect reports whether an instruction matters even if its value is unused.
+func (op Op) HasEffect() bool {
+	return op == StoreOne || op == Store || op == Scatter || op == Prefetch || op == Fault
+}
+
+// AccessesMemory reports whether the instruction's Buffer is meaningful.
+func (op Op) AccessesMemory() bool { return op >= LoadOne && op <= Prefetch }
+
+// HasBody reports whether the instruction encloses others.
+func (op Op) HasBody() bool { return op == Loop || op == Tasks || op == If }
+
+// Walk visits each instruction of body in order, a loop before its own body.
+func Walk(body []*Instr, visit func(*Instr)) {
+	for _, in := range body {
+		visit(in)
+		Walk(in.Body, visit)
+	}
+}
+
+// Number assigns the IDs and Count of a kernel whose body is complete.
+func (k *Kernel) Number() {
+	k.Count = 0
+	Walk(k.Body, func(in *Instr) {
+		in.ID = k.Count
+		k.Count++
+	})
+}
