@@ -1,0 +1,175 @@
+// Package interp runs kernels in portable Go, a vector of lanes at a time. It
+// is the executable specification of package ir: every other target must give
+// the same bits, the payloads of NaNs aside.
+package interp
+
+import (
+	"unsafe"
+
+	"github.com/kiln/kiln/internal/ir"
+)
+
+// Target is the machine that the interpreter presents to kernels.
+var Target = ir.Target{VectorBytes: 64, Registers: 30}
+
+const maxLanes = 16
+
+// Code is a kernel translated to a tree of closures.
+type Code struct {
+	body         []step
+	params       []param
+	lo, hi       register // the range of tasks
+	fault        register
+	scratchBytes int
+}
+
+// A step executes one instruction.
+type step func(frame)
+
+// A frame is the state of one call of Run.
+type frame struct {
+	scratch unsafe.Pointer
+	args    []unsafe.Pointer
+}
+
+// A register is where in scratch memory a value lives. An Int is held as one
+// 64-bit lane, and a Mask as one 64-bit lane with a bit for each of its own.
+// So an Int condition is just a Mask of one lane.
+type register struct{ offset, lanes int }
+
+type param struct {
+	to     register
+	number int
+}
+
+func scalar(f frame, r register) *int64 { return (*int64)(unsafe.Add(f.scratch, r.offset)) }
+
+func vector[T number](f frame, r register) []T {
+	return (*[maxLanes]T)(unsafe.Add(f.scratch, r.offset))[:r.lanes:r.lanes]
+}
+
+// ScratchBytes returns how much scratch memory Run needs.
+func (c *Code) ScratchBytes() int { return c.scratchBytes }
+
+// Run executes the kernel for the tasks in [lo, hi) and returns the largest
+// code of a Fault that it reached, or 0. Concurrent calls each need their own
+// scratch memory, aligned to 64 bytes.
+func (c *Code) Run(args []unsafe.Pointer, params []int64, scratch unsafe.Pointer, lo, hi int) (fault int) {
+	f := frame{scratch, args}
+	*scalar(f, c.lo), *scalar(f, c.hi), *scalar(f, c.fault) = int64(lo), int64(hi), 0
+	for _, p := range c.params {
+		*scalar(f, p.to) = params[p.number]
+	}
+	f.run(c.body)
+	return int(*scalar(f, c.fault))
+}
+
+func (f frame) run(body []step) {
+	for _, s := range body {
+		s(f)
+	}
+}
+
+type compiler struct {
+	Code
+	kernel    *ir.Kernel
+	registers []register // by instruction ID
+}
+
+// Compile translates a valid kernel of at most 16 lanes.
+func Compile(k *ir.Kernel) *Code {
+	c := compiler{kernel: k, registers: make([]register, k.Count)}
+	c.scratchBytes = k.LocalBytes
+	c.lo, c.hi, c.fault = c.allocate(ir.Int), c.allocate(ir.Int), c.allocate(ir.Int)
+	c.body = c.block(k.Body)
+	code := c.Code
+	code.scratchBytes += 8 * maxLanes // vector views even the last register as a whole array
+	return &code
+}
+
+func (c *compiler) allocate(t ir.Type) register {
+	r := register{c.scratchBytes, c.kernel.Lanes}
+	if t == ir.Int || t == ir.Mask {
+		r.lanes = 1
+	}
+	c.scratchBytes += (r.lanes*laneBytes(t) + 7) &^ 7
+	return r
+}
+
+func laneBytes(t ir.Type) int {
+	if t == ir.I32 || t == ir.F32 {
+		return 4
+	}
+	return 8
+}
+
+// operands holds an instruction with the registers of its result, d, and of
+// its first three arguments.
+type operands struct {
+	*ir.Instr
+	d, a, b, c register
+}
+
+func (c *compiler) block(body []*ir.Instr) []step {
+	steps := make([]step, 0, len(body))
+	for _, in := range body {
+		if in.Type != ir.Void {
+			c.registers[in.ID] = c.allocate(in.Type)
+		}
+		var args [4]register
+		for i, arg := range in.Args {
+			args[i] = c.registers[arg.ID]
+		}
+		if s := c.step(operands{in, c.registers[in.ID], args[0], args[1], args[2]}); s != nil {
+			steps = append(steps, s)
+		}
+	}
+	return steps
+}
+
+// step translates an instruction, to nil if there is nothing to execute.
+func (c *compiler) step(o operands) step {
+	switch o.Op {
+	case ir.Param:
+		c.params = append(c.params, param{o.d, int(o.Imm)})
+		return nil
+	case ir.Prefetch:
+		return nil
+	case ir.Loop:
+		return loop(o.d, o.a, o.b, c.block(o.Body))
+	case ir.Tasks:
+		return loop(o.d, c.lo, c.hi, c.block(o.Body))
+	case ir.If:
+		return conditional(o.a, c.block(o.Body))
+	case ir.Fault:
+		fault, code := c.fault, o.Imm
+		return func(f frame) { *scalar(f, fault) = max(*scalar(f, fault), code) }
+	case ir.Const, ir.Splat, ir.Any:
+		if o.Type == ir.Mask || o.Op == ir.Any {
+			return maskStep(o, c.allLanes())
+		}
+	}
+	if o.Op.AccessesMemory() {
+		return c.memoryStep(o)
+	}
+	return valueStep(o)
+}
+
+func (c *compiler) allLanes() int64 { return 1<<c.kernel.Lanes - 1 }
+
+func loop(counter, from, to register, body []step) step {
+	return func(f frame) {
+		for i, end := *scalar(f, from), *scalar(f, to); i < end; i++ {
+			*scalar(f, counter) = i
+			f.run(body)
+		}
+	}
+}
+
+func conditional(condition register, body []step) step {
+	return func(f frame) {
+		if *scalar(f, condition) != 0 {
+			f.run(body)
+		}
+	}
+}
