@@ -1,0 +1,60 @@
+package cpu
+
+import "time"
+
+// A blockCache keeps free blocks mapped, so that reusing them faults no pages.
+type blockCache struct {
+	lists map[int][]*block // by capacity, the most recently freed last
+	bytes int
+}
+
+func (c *blockCache) put(b *block) {
+	b.freedAt = time.Now()
+	c.lists[b.capacity] = append(c.lists[b.capacity], b)
+	c.bytes += b.capacity
+}
+
+// take returns the block most likely to be in the processor's cache, or nil.
+func (c *blockCache) take(capacity int) *block {
+	list := c.lists[capacity]
+	if len(list) == 0 {
+		return nil
+	}
+	end := len(list) - 1
+	b := list[end]
+	list[end], c.lists[capacity] = nil, list[:end]
+	c.bytes -= capacity
+	return b
+}
+
+func (c *blockCache) shrinkTo(bytes int) {
+	for c.bytes > bytes {
+		c.unmap(c.oldest())
+	}
+}
+
+// expire unmaps the blocks freed before a time, and reports if there were any.
+func (c *blockCache) expire(before time.Time) bool {
+	had := c.bytes
+	for b := c.oldest(); b != nil && b.freedAt.Before(before); b = c.oldest() {
+		c.unmap(b)
+	}
+	return c.bytes < had
+}
+
+func (c *blockCache) oldest() (b *block) {
+	for _, list := range c.lists {
+		if len(list) > 0 && (b == nil || list[0].freedAt.Before(b.freedAt)) {
+			b = list[0]
+		}
+	}
+	return b
+}
+
+// unmap releases a block that is the oldest of its capacity.
+func (c *blockCache) unmap(b *block) {
+	list := c.lists[b.capacity]
+	list[0], c.lists[b.capacity] = nil, list[1:]
+	c.bytes -= b.capacity
+	b.pages.unmap()
+}

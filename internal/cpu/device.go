@@ -1,0 +1,137 @@
+// Package cpu is the device that runs kernels on the host's processors. Its
+// instruction sets share one pool of workers and one allocator, so memory from
+// any of them serves all.
+package cpu
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/kiln/kiln/internal/cpu/interp"
+	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/internal/ir"
+)
+
+// code is a kernel as an emitter or the interpreter compiled it.
+type code interface {
+	ScratchBytes() int
+	Run(args []unsafe.Pointer, params []int64, scratch unsafe.Pointer, lo, hi int) (fault int)
+}
+
+// A backend is the device for one instruction set.
+type backend struct {
+	isa      string
+	target   ir.Target
+	usable   func() error
+	emit     func(*ir.Kernel) (code, error)
+	slowdown int // how many machine instructions one of the IR's takes
+	programs programCache
+}
+
+var (
+	backends = []*backend{missing("avx512"), missing("avx2"), interpreter()} // the best first
+	workers  pool
+	memory   = newAllocator(sync.OnceValue(processBudget))
+
+	launches, kernels atomic.Int64
+)
+
+func missing(isa string) *backend {
+	return &backend{isa: isa, usable: func() error { return errors.New("there is no emitter") }}
+}
+
+func interpreter() *backend {
+	return &backend{
+		isa:      "interp",
+		target:   interp.Target,
+		usable:   func() error { return nil },
+		emit:     func(k *ir.Kernel) (code, error) { return interp.Compile(k), nil },
+		slowdown: 32,
+	}
+}
+
+// ISAs lists the instruction sets that Open knows, the fastest first. A machine
+// need not support them all.
+func ISAs() []string {
+	names := make([]string, len(backends))
+	for i, b := range backends {
+		names[i] = b.isa
+	}
+	return names
+}
+
+// Open returns the one device for an instruction set, or for the fastest that
+// works here if isa is empty.
+func Open(isa string) (device.Device, error) {
+	for _, b := range backends {
+		if isa != "" && isa != b.isa {
+			continue
+		}
+		err := b.usable()
+		if err == nil {
+			return b, nil
+		}
+		if isa != "" {
+			return nil, fmt.Errorf("%s is not available: %w", b.Name(), err)
+		}
+	}
+	return nil, fmt.Errorf("unknown instruction set %q: choose from %s", isa, strings.Join(ISAs(), ", "))
+}
+
+func (b *backend) Name() string                            { return "cpu:" + b.isa }
+func (b *backend) Target() ir.Target                       { return b.target }
+func (b *backend) Alloc(bytes int) (*device.Memory, error) { return memory.alloc(bytes) }
+func (b *backend) Free(m *device.Memory)                   { memory.free(m) }
+
+func (b *backend) Compile(k *ir.Kernel) (device.Program, error) {
+	key := k.Key()
+	if p, ok := b.programs.get(key); ok {
+		return p, nil
+	}
+	// A launch cannot fail, so its scratch memory is vetted here.
+	if k.LocalBytes > hugePage && k.LocalBytes > memory.budget()/runtime.GOMAXPROCS(0) {
+		return nil, fmt.Errorf("%w: a kernel needs %s for each thread", errOutOfMemory, mebibytes(k.LocalBytes))
+	}
+	c, err := b.emit(k)
+	if err != nil {
+		return nil, fmt.Errorf("compiling for %s: %w", b.Name(), err)
+	}
+	kernels.Add(1)
+	p := &program{code: c, scratchBytes: c.ScratchBytes(), slowdown: b.slowdown}
+	b.programs.add(key, p)
+	return p, nil
+}
+
+type program struct {
+	code
+	scratchBytes int
+	slowdown     int
+}
+
+func (p *program) Launch(l device.Launch) (fault int) {
+	launches.Add(1)
+	return workers.launch(&job{program: p, Launch: l})
+}
+
+// Stats describes the work of all CPU devices so far.
+type Stats struct {
+	// LiveBytes counts large buffers, unreachable ones too until the next sweep.
+	LiveBytes int64
+	PeakBytes int64 // the most LiveBytes since ResetPeak
+	Launches  int64
+	Kernels   int64 // how many were compiled
+}
+
+// ReadStats returns the current counts.
+func ReadStats() Stats {
+	live, peak := memory.usage()
+	return Stats{LiveBytes: int64(live), PeakBytes: int64(peak), Launches: launches.Load(), Kernels: kernels.Load()}
+}
+
+// ResetPeak reclaims unreachable buffers and lowers PeakBytes to what is left.
+func ResetPeak() { memory.resetPeak() }

@@ -1,0 +1,20 @@
+package cpu
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/windows"
+)
+
+func systemMap(size int) ([]byte, error) {
+	address, err := windows.VirtualAlloc(0, uintptr(size), windows.MEM_RESERVE|windows.MEM_COMMIT, windows.PAGE_READWRITE)
+	if err != nil {
+		return nil, err
+	}
+	return unsafe.Slice((*byte)(unsafe.Add(nil, address)), size), nil
+}
+
+// systemUnmap can do nothing about a failure but leave the memory mapped.
+func systemUnmap(mapping []byte) {
+	_ = windows.VirtualFree(uintptr(unsafe.Pointer(&mapping[0])), 0, windows.MEM_RELEASE)
+}
