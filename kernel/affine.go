@@ -1,0 +1,239 @@
+package kernel
+
+import (
+	"cmp"
+	"math/bits"
+	"slices"
+
+	"github.com/kiln/kiln/internal/ir"
+)
+
+// affine is an I64 held as a constant plus multiples of instructions. Keeping
+// indices in this form is what lets a reshape's divisions cancel against the
+// strides, tells consecutive lanes from scattered ones, and proves bounds.
+type affine struct {
+	terms  []term // in order of ID
+	offset int64
+	span   span // of the whole, in the active lanes
+}
+
+// term is a multiple of an Int, or of an I32 or I64 vector.
+type term struct {
+	in    *ir.Instr
+	times int64
+	span  span // of in
+}
+
+func number(n int64) *affine { return &affine{offset: n, span: point(n)} }
+
+func variable(in *ir.Instr, s span) *affine {
+	if s.lo == s.hi {
+		return number(s.lo)
+	}
+	return &affine{terms: []term{{in, 1, s}}, span: s}
+}
+
+func sumOf(terms []term, offset int64) *affine {
+	a := &affine{terms: terms, offset: offset, span: point(offset)}
+	for _, t := range terms {
+		a.span = a.span.plus(t.span.times(point(t.times)))
+	}
+	return a
+}
+
+// plus returns a + times*b.
+func (a *affine) plus(b *affine, times int64) *affine {
+	terms := append(make([]term, 0, len(a.terms)+len(b.terms)), a.terms...)
+	for _, t := range b.terms {
+		t.times *= times
+		i, found := slices.BinarySearchFunc(terms, t, func(x, y term) int { return x.in.ID - y.in.ID })
+		if found {
+			terms[i] = term{t.in, terms[i].times + t.times, terms[i].span.meet(t.span)}
+		} else {
+			terms = slices.Insert(terms, i, t)
+		}
+	}
+	sum := sumOf(slices.DeleteFunc(terms, func(t term) bool { return t.times == 0 }), a.offset+times*b.offset)
+	return sum.knowing(a.span.plus(b.span.times(point(times))))
+}
+
+func (a *affine) shifted(by int64) *affine {
+	return &affine{a.terms, a.offset + by, a.span.plus(point(by))}
+}
+
+func (a *affine) scaled(by int64) *affine { return number(0).plus(a, by) }
+
+func (a *affine) knowing(s span) *affine { return &affine{a.terms, a.offset, a.span.meet(s)} }
+
+func (a *affine) isConstant() bool { return len(a.terms) == 0 }
+
+func (a *affine) varies() bool { return slices.ContainsFunc(a.terms, term.varies) }
+
+func (t term) varies() bool { return t.in.Type != ir.Int }
+
+func (a *affine) equals(b *affine) bool {
+	return a.offset == b.offset &&
+		slices.EqualFunc(a.terms, b.terms, func(x, y term) bool { return x.in == y.in && x.times == y.times })
+}
+
+func (a *affine) partition(first func(term) bool) (chosen, others []term) {
+	for _, t := range a.terms {
+		if first(t) {
+			chosen = append(chosen, t)
+		} else {
+			others = append(others, t)
+		}
+	}
+	return chosen, others
+}
+
+// refine narrows the span of a by what the enclosing loops and conditions say.
+func (k *Builder) refine(a *affine) *affine {
+	if !a.span.bounded() && len(a.terms) != 1 {
+		return a
+	}
+	for _, fact := range k.current().facts {
+		if above := a.plus(fact, -1).span; above.bounded() {
+			a = a.knowing(span{anyInt64.lo, above.hi})
+		}
+		if below := a.plus(fact, 1).span; below.bounded() {
+			a = a.knowing(span{below.lo, anyInt64.hi})
+		}
+	}
+	return a
+}
+
+// quotient returns a/d for a >= 0 and d > 0, emitting a division only for the
+// terms that need one.
+func (k *Builder) quotient(a *affine, d int64) *affine {
+	result := span{a.span.lo / d, a.span.hi / d}
+	if result.lo == result.hi {
+		return number(result.lo)
+	}
+	// If a = g*high + low, where g divides d and 0 <= low < g, low cannot
+	// matter. This is what keeps a row number uniform across the lanes.
+	for _, g := range append([]int64{d}, commonFactors(a, d)...) {
+		highTerms, lowTerms := a.partition(func(t term) bool { return t.times%g == 0 })
+		low := k.refine(sumOf(lowTerms, 0))
+		if !low.span.bounded() {
+			continue
+		}
+		carry := floorDiv(low.span.lo+a.offset, g)
+		if floorDiv(low.span.hi+a.offset, g) != carry || g == 1 && d > 1 {
+			continue
+		}
+		for i := range highTerms {
+			highTerms[i].times /= g
+		}
+		high := sumOf(highTerms, carry).knowing(span{a.span.lo / g, a.span.hi / g})
+		if g == d {
+			return high
+		}
+		return k.quotient(high, d/g)
+	}
+	typ := a.narrowestType()
+	return variable(k.divideByConstant(k.materialise(a, typ), a.span.hi, d), result)
+}
+
+func commonFactors(a *affine, d int64) (factors []int64) {
+	for _, t := range a.terms {
+		g, r := d, t.times%d
+		for r != 0 {
+			g, r = r, g%r
+		}
+		factors = append(factors, max(g, -g))
+	}
+	slices.SortFunc(factors, func(x, y int64) int { return cmp.Compare(y, x) })
+	return slices.Compact(factors)
+}
+
+func floorDiv(a, d int64) int64 {
+	if a < 0 {
+		a -= d - 1
+	}
+	return a / d
+}
+
+// divideByConstant returns x/d for 0 <= x <= most.
+func (k *Builder) divideByConstant(x *ir.Instr, most, d int64) *ir.Instr {
+	log := int64(bits.Len64(uint64(d - 1)))
+	switch {
+	case d == 1<<log:
+		return k.emitImm(ir.ShiftRight, x.Type, log, x)
+	case x.Type == ir.Int && most <= anyInt32.hi:
+		reciprocal := k.constant(ir.Int, 1<<(31+log)/d+1)
+		return k.emitImm(ir.ShiftRight, ir.Int, 31+log, k.emit(ir.Mul, ir.Int, x, reciprocal))
+	case x.Type == ir.I32 && most < 1<<21:
+		// Vectors have no integer division, and f32 is exact this far.
+		return k.wrap(I32, x).Cast(F32).Add(0.5).Mul(1 / float64(d)).Cast(I32).in
+	}
+	return k.emit(ir.Div, x.Type, x, k.constant(x.Type, d))
+}
+
+// narrowestType returns the cheapest type that holds a.
+func (a *affine) narrowestType() ir.Type {
+	switch {
+	case !a.varies():
+		return ir.Int
+	case a.span.within(anyInt32):
+		return ir.I32
+	}
+	return ir.I64
+}
+
+// commonType returns the cheapest type that holds both a and b.
+func commonType(a, b *affine) ir.Type {
+	both := affine{terms: slices.Concat(a.terms, b.terms), span: a.span.join(b.span)}
+	return both.narrowestType()
+}
+
+// materialise emits a as an Int, if it does not vary, or as a vector.
+func (k *Builder) materialise(a *affine, typ ir.Type) *ir.Instr {
+	varying, uniform := a.partition(term.varies)
+	sum := k.accumulate(uniform, ir.Int)
+	switch {
+	case sum == nil && (a.offset != 0 || len(varying) == 0):
+		sum = k.constant(typ, a.offset)
+	case a.offset != 0:
+		sum = k.emit(ir.Add, ir.Int, sum, k.constant(ir.Int, a.offset))
+	}
+	if sum == nil {
+		return k.accumulate(varying, typ)
+	}
+	if sum = k.convert(sum, typ); len(varying) == 0 {
+		return sum
+	}
+	return k.emit(ir.Add, typ, k.accumulate(varying, typ), sum)
+}
+
+// accumulate adds terms from the outermost loop inwards, so that partial sums
+// are hoisted. It returns nil if there are none.
+func (k *Builder) accumulate(terms []term, typ ir.Type) (sum *ir.Instr) {
+	slices.SortStableFunc(terms, func(x, y term) int { return k.homes[x.in.ID].depth - k.homes[y.in.ID].depth })
+	for _, t := range terms {
+		x := k.convert(t.in, typ)
+		if log := int64(bits.TrailingZeros64(uint64(t.times))); t.times != 1<<log || log > 30 {
+			x = k.emit(ir.Mul, typ, x, k.constant(typ, t.times))
+		} else if log > 0 {
+			x = k.emitImm(ir.ShiftLeft, typ, log, x)
+		}
+		if sum != nil {
+			x = k.emit(ir.Add, typ, sum, x)
+		}
+		sum = x
+	}
+	return sum
+}
+
+// convert changes the type of a number or truth value, splatting an Int.
+func (k *Builder) convert(x *ir.Instr, typ ir.Type) *ir.Instr {
+	switch {
+	case x.Type == typ:
+		return x
+	case x.Type == ir.Int && x.Op == ir.Const:
+		return k.constant(typ, x.Imm)
+	case x.Type == ir.Int:
+		return k.emit(ir.Splat, typ, x)
+	}
+	return k.emit(ir.Convert, typ, x)
+}

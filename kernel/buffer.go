@@ -1,0 +1,246 @@
+package kernel
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/kiln/kiln/internal/ir"
+)
+
+// Buffer is an array that a kernel loads from or stores to by position. It is
+// either memory or a pair of hooks.
+type Buffer struct {
+	k      *Builder
+	dtype  DType
+	shape  []int
+	memory *memory
+
+	op     string // the op that the hooks belong to
+	load   func(at Index) Value
+	store  func(v Value, at Index)
+	loaded []loaded
+}
+
+// loaded remembers a result of a load hook, so that an expression that uses a
+// buffer many times is not built many times.
+type loaded struct {
+	at    Index
+	mask  *ir.Instr
+	value Value
+}
+
+// Temp returns memory that the op's launches share. It starts undefined.
+func (k *Builder) Temp(t DType, shape ...int) *Buffer {
+	k.betweenLaunches("Temp")
+	arg := k.args + len(k.program.Temps)
+	k.program.Temps = append(k.program.Temps, product(shape)*t.Size())
+	return k.inMemory(t, shape, &memory{Buffer: ir.Buffer{Arg: arg}})
+}
+
+// maxLocalBytes bounds a task's scratch memory, which no budget accounts for.
+const maxLocalBytes = 256 << 20
+
+// Local returns scratch memory of the current task, aligned to 64 bytes. It
+// starts undefined.
+func (k *Builder) Local(t DType, shape ...int) *Buffer {
+	k.current()
+	offset := k.kernel.LocalBytes
+	k.kernel.LocalBytes += (product(shape)*t.Size() + 63) &^ 63
+	if k.kernel.LocalBytes > maxLocalBytes {
+		panic(k.misuse("a task may have %d MiB of Local memory, and %v%v exceeds that; use Temp", maxLocalBytes>>20, t, shape))
+	}
+	return k.inMemory(t, shape, &memory{Buffer: ir.Buffer{Local: true, Offset: offset}, launch: k.launch})
+}
+
+func (k *Builder) inMemory(t DType, shape []int, m *memory) *Buffer {
+	if slices.ContainsFunc(shape, func(extent int) bool { return extent < 0 }) {
+		panic(k.misuse("a buffer cannot have the shape %v", shape))
+	}
+	m.ElemSize = t.Size()
+	return &Buffer{k: k, dtype: t, shape: slices.Clone(shape), memory: m}
+}
+
+// Source returns a buffer whose loads are computed by a hook, which must
+// depend on its position alone. Errors inside the hook are blamed on op.
+func (k *Builder) Source(op string, t DType, shape []int, load func(at Index) Value) *Buffer {
+	return &Buffer{k: k, dtype: t, shape: shape, op: op, load: load}
+}
+
+// Sink returns a buffer whose stores are handed to a hook, rounded to t.
+func (k *Builder) Sink(op string, t DType, shape []int, store func(v Value, at Index)) *Buffer {
+	return &Buffer{k: k, dtype: t, shape: shape, op: op, store: store}
+}
+
+// DType returns the type of the buffer's elements.
+func (b *Buffer) DType() DType { return b.dtype }
+
+// Shape returns the buffer's extents.
+func (b *Buffer) Shape() []int { return slices.Clone(b.shape) }
+
+// Dim returns the extent of an axis, counted from the end if it is negative.
+func (b *Buffer) Dim(axis int) int {
+	if axis < 0 {
+		axis += len(b.shape)
+	}
+	return b.shape[axis]
+}
+
+// Reshape returns the same elements, in row-major order, in another shape.
+func (b *Buffer) Reshape(shape ...int) *Buffer {
+	k := b.k
+	if product(shape) != product(b.shape) {
+		panic(k.misuse("a buffer of shape %v cannot be reshaped to %v", b.shape, shape))
+	}
+	if b.memory != nil {
+		return k.inMemory(b.dtype, shape, b.memory)
+	}
+	view := &Buffer{k: k, dtype: b.dtype, shape: shape, op: b.op}
+	if b.load != nil {
+		view.load = func(at Index) Value { return b.Load(k.reindex(at, shape, b.shape)...) }
+	} else {
+		view.store = func(v Value, at Index) { b.Store(v, k.reindex(at, shape, b.shape)...) }
+	}
+	return view
+}
+
+// reindex maps a position between two shapes of one size. Each run of axes is
+// mapped alone, so an axis that both shapes have keeps its index.
+func (k *Builder) reindex(at Index, from, to []int) Index {
+	result := make(Index, 0, len(to))
+	for len(to) > 0 {
+		i, j := 0, 1
+		for product(from[:i]) != product(to[:j]) {
+			if product(from[:i]) < product(to[:j]) {
+				i++
+			} else {
+				j++
+			}
+		}
+		result = append(result, k.Ravel(at[:i], from[:i]...).Unravel(to[:j]...)...)
+		at, from, to = at[i:], from[i:], to[j:]
+	}
+	return result
+}
+
+// Contiguous reports whether a vector that runs along the axis moves in one
+// piece, rather than lane by lane.
+func (b *Buffer) Contiguous(axis int) bool {
+	k := b.k
+	if axis < 0 {
+		axis += len(b.shape)
+	}
+	if b.memory != nil {
+		return product(b.shape[axis+1:]) <= 1 || b.shape[axis] == 1
+	}
+	return product(b.shape) == 0 || !k.gathers(k.schedule(b.shape, axis, axis+1, func(at Index) {
+		if b.load != nil {
+			k.Local(b.dtype, k.lanes).Store(b.Load(at...), k.Lane())
+		} else {
+			b.Store(k.Local(b.dtype, k.lanes).Load(k.Lane()), at...)
+		}
+	}))
+}
+
+// Load returns the element at a position.
+func (b *Buffer) Load(at ...Value) Value {
+	at, inside := b.locate(at)
+	b.checkInside(inside)
+	return b.loadWhere(inside, 0, at)
+}
+
+// LoadOr returns the element at a position, or fill if there is none.
+func (b *Buffer) LoadOr(fill Operand, at ...Value) Value {
+	at, inside := b.locate(at)
+	return b.loadWhere(inside, fill, at)
+}
+
+// Store sets the element at a position to v, cast to the buffer's type. If the
+// position is the same in all lanes, v must be too.
+func (b *Buffer) Store(v Value, at ...Value) {
+	k := b.k
+	if b.store == nil && (b.memory == nil || b.memory.readOnly) {
+		panic(k.misuse("an input cannot be stored to"))
+	}
+	at, inside := b.locate(at)
+	b.checkInside(inside)
+	b.where(inside, at, func(at Index) {
+		if b.memory != nil {
+			b.storeMemory(v, at)
+		} else {
+			b.blame(func() { b.store(v.Cast(b.dtype), at) })
+		}
+	})
+}
+
+// locate returns a position as indices, and whether the buffer has it.
+func (b *Buffer) locate(at Index) (Index, Value) {
+	k := b.k
+	if len(at) != len(b.shape) {
+		panic(k.misuse("%d indices for a buffer of shape %v", len(at), b.shape))
+	}
+	at, inside := slices.Clone(at), k.truth(product(b.shape) > 0)
+	for axis, i := range at {
+		i.require("indexing", i.dtype.IsInteger())
+		at[axis] = i.Cast(I64)
+		if !at[axis].sum.span.within(span{0, int64(b.shape[axis] - 1)}) {
+			inside = inside.And(at[axis].GreaterEqual(0)).And(at[axis].Less(b.shape[axis]))
+		}
+	}
+	return at, inside
+}
+
+func (b *Buffer) checkInside(inside Value) {
+	if proved, ok := inside.decided(); !ok || !proved {
+		b.k.Check(inside, fmt.Sprintf("a kernel's index is out of range for the shape %v", b.shape))
+	}
+}
+
+// where runs body where a position is inside the buffer, and lets it know so.
+func (b *Buffer) where(inside Value, at Index, body func(at Index)) {
+	b.k.If(inside, func() {
+		for axis, i := range at {
+			if valid := (span{0, int64(b.shape[axis] - 1)}); !i.sum.span.within(valid) {
+				at[axis] = b.k.index(i.sum.knowing(valid))
+			}
+		}
+		body(at)
+	})
+}
+
+func (b *Buffer) loadWhere(inside Value, fill Operand, at Index) (v Value) {
+	k := b.k
+	if b.load == nil && b.memory == nil {
+		panic(k.misuse("an output cannot be loaded from; use Temp or Local"))
+	}
+	if proved, ok := inside.decided(); ok && proved {
+		b.where(inside, at, func(at Index) { v = b.loadInside(at) })
+		return v
+	}
+	result := k.Var(k.Const(b.dtype, fill))
+	b.where(inside, at, func(at Index) { result.Set(b.loadInside(at)) })
+	return result.Get()
+}
+
+func (b *Buffer) loadInside(at Index) (v Value) {
+	if b.memory != nil {
+		return b.loadMemory(at)
+	}
+	k := b.k
+	b.loaded = slices.DeleteFunc(b.loaded, func(l loaded) bool { return !l.value.inScope() })
+	for _, l := range b.loaded[max(0, len(b.loaded)-8):] {
+		if l.mask == k.block.mask && slices.EqualFunc(l.at, at, func(i, j Value) bool { return i.sum.equals(j.sum) }) {
+			return l.value
+		}
+	}
+	b.blame(func() { v = b.load(slices.Clone(at)).Cast(b.dtype) })
+	v.scope = k.block
+	b.loaded = append(b.loaded, loaded{at, k.block.mask, v})
+	return v
+}
+
+func (b *Buffer) blame(hook func()) {
+	outer := b.k.op
+	b.k.op = b.op
+	hook()
+	b.k.op = outer
+}

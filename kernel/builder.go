@@ -1,0 +1,122 @@
+package kernel
+
+import (
+	"slices"
+
+	"github.com/kiln/kiln/internal/dtype"
+	"github.com/kiln/kiln/internal/errs"
+	"github.com/kiln/kiln/internal/ir"
+)
+
+// DType is the type of a buffer's elements; it is the same type as kiln.DType.
+// Values have only the types Bool, I32, I64, F32 and F64: the narrower ones
+// widen when they are loaded.
+type DType = dtype.DType
+
+// The element types.
+const (
+	Bool = dtype.Bool
+	U8   = dtype.U8
+	I32  = dtype.I32
+	I64  = dtype.I64
+	F16  = dtype.F16
+	BF16 = dtype.BF16
+	F32  = dtype.F32
+	F64  = dtype.F64
+)
+
+// Backward holds the buffers of an op's backward kernel.
+type Backward struct {
+	In      []*Buffer // the op's inputs
+	Saved   []*Buffer // the values that its forward pass saved
+	OutGrad []*Buffer // the gradient of each output; nil if absent
+	InGrad  []*Buffer // where to store the gradient of each input; nil if not wanted
+}
+
+// Builder records the launches of one op.
+type Builder struct {
+	op      string // the op that errors are blamed on
+	target  ir.Target
+	lanes   int
+	args    int // the program's own arguments, which its temporaries follow
+	program ir.Program
+	tooWide bool // 64-bit lanes were used, and do not fit
+	*launch      // nil between launches
+}
+
+// Build runs an op's kernel function. Kiln calls it when it makes a plan.
+func Build(op string, target ir.Target, args []ir.Arg, body func(k *Builder, args []*Buffer)) *ir.Program {
+	lanes := target.VectorBytes / 4
+	if slices.ContainsFunc(args, func(a ir.Arg) bool { return a.DType == F64 }) {
+		lanes /= 2
+	}
+	for ; ; lanes /= 2 {
+		k := &Builder{op: op, target: target, lanes: lanes, args: len(args)}
+		buffers := make([]*Buffer, len(args))
+		for i, a := range args {
+			buffers[i] = k.inMemory(a.DType, a.Shape, &memory{Buffer: ir.Buffer{Arg: i}, readOnly: a.ReadOnly})
+		}
+		body(k, buffers)
+		if !k.tooWide {
+			return &k.program
+		}
+	}
+}
+
+// Lanes returns how many lanes a vector has: a power of two, at most 16. It
+// is halved throughout an op that has 64-bit numbers in its vectors.
+func (k *Builder) Lanes() int { return k.lanes }
+
+// Registers returns how many vectors can be live at once at full speed.
+func (k *Builder) Registers() int { return k.target.Registers }
+
+// Check fails the op with the message wherever ok is false. The kernel runs
+// on regardless, and its results are discarded.
+func (k *Builder) Check(ok Value, message string) {
+	k.If(ok.Not(), func() {
+		fault := ir.FaultInfo{Op: k.op, Message: message}
+		if !slices.Contains(k.program.Faults, fault) {
+			k.program.Faults = append(k.program.Faults, fault)
+		}
+		k.pinned(&ir.Instr{Op: ir.Fault, Imm: int64(slices.Index(k.program.Faults, fault) + 1)})
+	})
+}
+
+// Host calls a Go function between launches, for work that a library does
+// best. It is given the row-major bytes of reads, followed by those of writes.
+func (k *Builder) Host(reads, writes []*Buffer, call func(memory [][]byte) error) {
+	k.betweenLaunches("Host")
+	phase := ir.Phase{Host: call}
+	var staged []*Buffer
+	for i, b := range slices.Concat(reads, writes) {
+		dense := b
+		if b.memory == nil {
+			dense = k.Temp(b.dtype, b.shape...)
+			if i < len(reads) {
+				k.copy(dense, b)
+			}
+		}
+		staged = append(staged, dense)
+		phase.HostArgs = append(phase.HostArgs, dense.memory.Arg)
+	}
+	k.program.Phases = append(k.program.Phases, phase)
+	for i, b := range writes {
+		if b.memory == nil {
+			k.copy(b, staged[len(reads)+i])
+		}
+	}
+}
+
+func (k *Builder) copy(to, from *Buffer) {
+	k.Each(to.shape, func(at Index) { to.Store(from.Load(at...), at...) })
+}
+
+func (k *Builder) betweenLaunches(call string) {
+	if k.launch != nil {
+		panic(k.misuse("%s cannot be called inside Each or Parallel", call))
+	}
+}
+
+func (k *Builder) misuse(format string, args ...any) error {
+	return errs.New(k.op, "kernel: "+format, args...)
+}

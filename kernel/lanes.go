@@ -1,0 +1,83 @@
+package kernel
+
+import (
+	"slices"
+
+	"github.com/kiln/kiln/internal/ir"
+)
+
+// Lane returns the index that is 0, 1, 2, ... across the lanes. Adding it to
+// the last index of a load or store makes that a whole vector.
+func (k *Builder) Lane() Value {
+	return k.index(variable(k.emit(ir.Lane, ir.I32), span{0, int64(k.lanes - 1)}))
+}
+
+// Exchange returns in lane i what v holds in lane i^distance, for a power of
+// two below Lanes.
+func (v Value) Exchange(distance int) Value {
+	if distance <= 0 || distance >= v.k.lanes || distance&(distance-1) != 0 {
+		panic(v.k.misuse("Exchange needs a power of two below %d, not %d", v.k.lanes, distance))
+	}
+	if v.dtype == Bool {
+		return v.Cast(I32).Exchange(distance).Cast(Bool)
+	}
+	return v.apply(ir.Butterfly, int64(distance))
+}
+
+// FoldLanes combines all lanes of v, idle ones too, and returns the result in
+// each. The function must be commutative.
+func (v Value) FoldLanes(combine func(a, b Value) Value) Value {
+	for distance := v.k.lanes / 2; distance > 0; distance /= 2 {
+		v = combine(v, v.Exchange(distance))
+	}
+	return v
+}
+
+// foldWidth is how many running results Fold keeps, on every target.
+const foldWidth = 32
+
+// Fold combines term(0), ..., term(n-1), a vector at a time, and returns the
+// result in every lane. The order of combination depends on n alone, so the
+// result has the same bits on every CPU.
+func (k *Builder) Fold(n int, identity Value, combine func(a, b Value) Value, term func(i Value) Value) Value {
+	partial := make([]*Var, foldWidth/k.lanes)
+	for i := range partial {
+		partial[i] = k.Var(identity)
+	}
+	k.spread("Fold", func() {
+		k.Blocks(n, foldWidth, func(start Value, extent int) {
+			for j, running := range partial {
+				k.Vector(start.Add(j*k.lanes), extent-j*k.lanes, func(i Value) {
+					x := term(i)
+					running.Set(combine(running.Get(), x))
+				})
+			}
+		})
+	})
+	results := make([]Value, len(partial))
+	for i, running := range partial {
+		results[i] = running.Get()
+	}
+	for half := len(results) / 2; half > 0; half /= 2 {
+		for i := range half {
+			results[i] = combine(results[i], results[i+half])
+		}
+	}
+	return results[0].FoldLanes(combine)
+}
+
+// Transpose treats Lanes vectors as the rows of a square and returns its columns.
+func (k *Builder) Transpose(rows []Value) []Value {
+	if len(rows) != k.lanes {
+		panic(k.misuse("Transpose needs %d vectors, not %d", k.lanes, len(rows)))
+	}
+	for round := 1; round < k.lanes; round *= 2 {
+		from := rows
+		rows = slices.Clone(rows)
+		for i, a := range from[:k.lanes/2] {
+			b := a.with("Transpose", a.dtype != Bool, from[i+k.lanes/2])
+			rows[2*i], rows[2*i+1] = a.apply(ir.ZipLow, 0, b), a.apply(ir.ZipHigh, 0, b)
+		}
+	}
+	return rows
+}

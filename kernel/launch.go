@@ -1,0 +1,126 @@
+package kernel
+
+import (
+	"slices"
+
+	"github.com/kiln/kiln/internal/ir"
+)
+
+// Parallel launches a task for each position in the grid. Tasks run in any
+// order, so no task may write what another reads or writes. Within a task all
+// lanes run together, and the task's position is the same in each.
+func (k *Builder) Parallel(grid []int, body func(task Index)) {
+	k.betweenLaunches("Parallel")
+	tasks := product(grid)
+	if tasks == 0 {
+		return
+	}
+	l, cost := k.record(grid, body)
+	if k.lanes*8 > k.target.VectorBytes && l.contains(func(in *ir.Instr) bool { return in.Type.IsWide() }) {
+		k.tooWide = true
+	}
+	if len(l.kernel.Body) > 0 {
+		k.program.Phases = append(k.program.Phases, ir.Phase{Kernel: &l.kernel, Params: l.params, Tasks: tasks, Cost: cost})
+	}
+}
+
+// record builds a launch without adding it to the program.
+func (k *Builder) record(grid []int, body func(task Index)) (l *launch, cost int) {
+	outer := k.launch
+	k.launch = newLaunch(k.lanes)
+	loop := &ir.Instr{Op: ir.Tasks, Type: ir.Int}
+	k.nest(loop, 1, func(*block) {
+		body(k.index(variable(loop, span{0, int64(product(grid) - 1)})).Unravel(grid...))
+	})
+	l, k.launch = k.launch, outer
+	return l, l.finish()
+}
+
+// taskElements is how much of a row one task of Each takes at most.
+const taskElements = 2048
+
+// Each launches body once for every position in the shape, in any order.
+func (k *Builder) Each(shape []int, body func(at Index)) {
+	k.betweenLaunches("Each")
+	if product(shape) > 0 {
+		k.Parallel(k.schedule(shape, k.firstLaneAxis(shape, body), len(shape), body))
+	}
+}
+
+// firstLaneAxis chooses the trailing axes that the lanes run along. Short rows
+// would leave lanes idle, so they are joined if memory is contiguous over them.
+func (k *Builder) firstLaneAxis(shape []int, body func(at Index)) int {
+	last := len(shape) - 1
+	for last > 0 && shape[last] == 1 {
+		last--
+	}
+	if last <= 0 || shape[last]%k.lanes == 0 || shape[last] >= 8*k.lanes {
+		return max(last, 0)
+	}
+	for axis := range last {
+		if !k.gathers(k.schedule(shape, axis, len(shape), body)) {
+			return axis
+		}
+	}
+	if shape[last] < k.lanes/4 {
+		return 0
+	}
+	return last
+}
+
+// schedule returns a grid and a task that visit each position of the shape,
+// with the lanes running along the axes from first up to end.
+func (k *Builder) schedule(shape []int, first, end int, body func(at Index)) ([]int, func(Index)) {
+	row := product(shape[first:end])
+	grid := slices.Concat(shape[:first], shape[end:], []int{(row + taskElements - 1) / taskElements})
+	return grid, func(task Index) {
+		others, piece := task[:len(task)-1], task[len(task)-1]
+		visit := func(i Value) {
+			body(slices.Concat(others[:first], i.Unravel(shape[first:end]...), others[first:]))
+		}
+		if row == 1 {
+			k.spread("Each", func() { visit(k.Int(0)) })
+			return
+		}
+		k.Block(row, taskElements, piece, func(start Value, extent int) {
+			k.Across(extent, func(i Value) { visit(start.Add(i)) })
+		})
+	}
+}
+
+// gathers reports whether a launch would touch memory one lane at a time.
+func (k *Builder) gathers(grid []int, task func(Index)) bool {
+	faults := len(k.program.Faults)
+	l, _ := k.record(grid, task)
+	k.program.Faults = k.program.Faults[:faults]
+	return l.contains(func(in *ir.Instr) bool { return in.Op == ir.Gather || in.Op == ir.Scatter })
+}
+
+// Unravel returns the position of element number v in a row-major shape.
+func (v Value) Unravel(shape ...int) Index {
+	at := make(Index, len(shape))
+	for axis := len(shape) - 1; axis > 0; axis-- {
+		at[axis], v = v.Mod(shape[axis]), v.Div(shape[axis])
+	}
+	if len(at) > 0 {
+		at[0] = v
+	}
+	return at
+}
+
+// Ravel returns the number of the element at a position in a row-major shape.
+func (k *Builder) Ravel(at Index, shape ...int) Value {
+	flat := k.Int(0)
+	for axis, i := range at {
+		flat = flat.Mul(shape[axis]).Add(i)
+	}
+	return flat
+}
+
+func product(shape []int) int {
+	n := 1
+	for _, extent := range shape {
+		n *= extent
+	}
+	return n
+}

@@ -1,0 +1,106 @@
+package kernel
+
+import (
+	"slices"
+
+	"github.com/kiln/kiln/internal/ir"
+)
+
+// memory is the storage behind a dense buffer.
+type memory struct {
+	ir.Buffer
+	readOnly bool    // so its loads may be shared and hoisted
+	launch   *launch // the owner of a Local
+}
+
+// address is an element's place, split as the IR's memory operations take it.
+type address struct {
+	buffer int
+	base   *ir.Instr // the part that is the same in all lanes
+	offset int64
+	lanes  *affine // the rest
+}
+
+func (b *Buffer) address(at Index) address {
+	k, m := b.k, b.memory
+	if m.Local && m.launch != k.launch {
+		panic(k.misuse("a Local is used outside its launch; use Temp"))
+	}
+	if !slices.Contains(k.buffers, m) {
+		k.buffers, k.kernel.Buffers = append(k.buffers, m), append(k.kernel.Buffers, m.Buffer)
+	}
+	flat := k.Ravel(at, b.shape...).sum
+	varying, uniform := flat.partition(term.varies)
+	base := sumOf(uniform, 0)
+	lanes := sumOf(varying, 0).knowing(flat.span.plus(base.scaled(-1).shifted(-flat.offset).span))
+	return address{slices.Index(k.buffers, m), k.materialise(base, ir.Int), flat.offset, lanes}
+}
+
+func (a address) consecutive() bool {
+	t := a.lanes.terms
+	return len(t) == 1 && t[0].in.Op == ir.Lane && t[0].times == 1
+}
+
+func (k *Builder) laneOffsets(a address) *ir.Instr {
+	return k.materialise(a.lanes, max(a.lanes.narrowestType(), ir.I32))
+}
+
+func (k *Builder) access(op ir.Op, typ ir.Type, a address, args ...*ir.Instr) *ir.Instr {
+	args = append([]*ir.Instr{a.base}, args...)
+	if mask := k.block.mask; mask != nil && op != ir.LoadOne && op != ir.Prefetch {
+		args = append(args, mask)
+	}
+	if op.HasEffect() || !k.buffers[a.buffer].readOnly {
+		return k.pinned(&ir.Instr{Op: op, Type: typ, Buffer: a.buffer, Imm: a.offset, Args: args})
+	}
+	e := expression{op: op, typ: typ, buffer: a.buffer, imm: a.offset}
+	copy(e.args[:], args)
+	return k.pure(e)
+}
+
+func (b *Buffer) loadMemory(at Index) Value {
+	k, a, t := b.k, b.address(at), b.dtype
+	if t.Size() < 4 {
+		t = I32
+	}
+	var x *ir.Instr
+	switch {
+	case a.lanes.isConstant() && t.IsInteger():
+		x = k.access(ir.LoadOne, ir.Int, a)
+	case a.lanes.isConstant():
+		x = k.access(ir.LoadOne, vectorTypes[t], a)
+	case a.consecutive():
+		x = k.access(ir.Load, vectorTypes[t], a)
+	default:
+		x = k.access(ir.Gather, vectorTypes[t], a, k.laneOffsets(a))
+	}
+	if t != b.dtype {
+		return widen(k.wrap(t, x), b.dtype)
+	}
+	return k.wrap(t, x)
+}
+
+func (b *Buffer) storeMemory(v Value, at Index) {
+	k, a := b.k, b.address(at)
+	if b.dtype.Size() < 4 {
+		v = v.narrow(b.dtype)
+	} else {
+		v = v.Cast(b.dtype)
+	}
+	switch {
+	case a.lanes.isConstant() && k.block.mask == nil:
+		k.access(ir.StoreOne, ir.Void, a, v.vector())
+	case a.consecutive():
+		k.access(ir.Store, ir.Void, a, v.vector())
+	default:
+		k.access(ir.Scatter, ir.Void, a, k.laneOffsets(a), v.vector())
+	}
+}
+
+// Prefetch hints that the element at a position, which need not exist, will
+// be needed soon. It does nothing for a buffer made of hooks.
+func (b *Buffer) Prefetch(at ...Value) {
+	if b.memory != nil {
+		b.k.access(ir.Prefetch, ir.Void, b.address(at))
+	}
+}
