@@ -168,5 +168,10 @@ func (v *Var) Set(x Operand) {
 	if mask := k.block.mask; mask != v.first.scope.mask {
 		value = k.wrap(Bool, mask).Select(value, v.Get())
 	}
-	k.pinned(&ir.Instr{Op: ir.Set, Args: []*ir.Instr{v.decl, value.vector()}})
+	v.overwrite(value)
+}
+
+// overwrite changes the variable in all lanes, idle ones too.
+func (v *Var) overwrite(value Value) {
+	value.k.pinned(&ir.Instr{Op: ir.Set, Args: []*ir.Instr{v.decl, value.vector()}})
 }

@@ -1,0 +1,155 @@
+package kernel
+
+import "github.com/kiln/kiln/internal/ir"
+
+// Product describes the product of an M×K and a K×N matrix. Each element is one
+// chain of multiply-adds in order of p, so it has the same bits on every CPU.
+// The functions are built once for each register of a tile, so keep them short,
+// and prepare costly operands in Local memory.
+type Product struct {
+	M, N, K int
+
+	A    func(i, p Value) Value // i and p are the same in all lanes
+	B    func(p, j Value) Value // j runs across the lanes, here and below
+	Init func(i, j Value) Value // what each sum starts from; nil means zero
+	Done func(sum, i, j Value)  // takes each finished sum
+
+	// Range, if set, narrows p to from..to-1 for the given rows from i on,
+	// because A is zero elsewhere.
+	Range func(i Value, rows int) (from, to Value)
+	// Skip, if set, reports whether no sum of the tile at (i, j) is needed.
+	// Done is not called for such a tile.
+	Skip func(i, j Value, rows, columns int) Value
+}
+
+// Product computes a matrix product within a task, a tile at a time. It
+// finishes one strip of columns before it starts the next.
+func (k *Builder) Product(p Product) {
+	k.spread("Product", func() {
+		if p.M == 0 || p.N == 0 {
+			return
+		}
+		zero := k.Const(k.typeOf(func() Value { return p.A(k.Int(0), k.Int(0)) }), 0)
+		height, width := k.Tile(p)
+		k.Blocks(p.N, width, func(j Value, columns int) {
+			k.Blocks(p.M, height, func(i Value, rows int) {
+				needed := k.truth(true)
+				if p.Skip != nil {
+					needed = p.Skip(i, j, rows, columns).Not()
+				}
+				k.If(needed, func() { k.multiplyTile(p, zero, i, j, rows, columns) })
+			})
+		})
+	})
+}
+
+// Tile returns the extents of the tiles that Product would work in.
+func (k *Builder) Tile(p Product) (rows, columns int) {
+	const (
+		chains   = 8 // independent multiply-adds that keep two pipelines full
+		spare    = 2 // registers for an element of A and for a mask or product
+		tallest  = 16
+		overhead = 0.25 // what a load costs when it is not the bottleneck
+	)
+	step := func(height, width int) float64 {
+		if height == 0 || width == 0 {
+			return 0
+		}
+		return float64(max(height*width, height+width, chains)) + overhead*float64(height+width)
+	}
+	vectors, least := (p.N+k.lanes-1)/k.lanes, 0.0
+	rows, columns = 1, k.lanes
+	for w := 1; w <= min(vectors, chains); w++ {
+		for h := 1; h <= min(p.M, tallest) && h*w+w+spare <= k.Registers(); h++ {
+			strip := func(w int) float64 { return float64(p.M/h)*step(h, w) + step(p.M%h, w) }
+			cost := float64(vectors/w)*strip(w) + strip(vectors%w)
+			// Tiles that straddle a triangle's diagonal are computed whole.
+			if p.Range != nil {
+				cost *= 1 + float64(h)/float64(p.M)
+			}
+			if p.Skip != nil {
+				cost *= 1 + float64(h)/float64(p.M) + float64(w)/float64(vectors)
+			}
+			if least == 0 || cost < least {
+				least, rows, columns = cost, h, w*k.lanes
+			}
+		}
+	}
+	return rows, columns
+}
+
+func (k *Builder) multiplyTile(p Product, zero, i, j Value, rows, columns int) {
+	vectors := (columns + k.lanes - 1) / k.lanes
+	vector := func(v int, f func(j Value) Value) Value {
+		return k.vectorOf(zero, j.Add(v*k.lanes), columns-v*k.lanes, f)
+	}
+	sums := make([]*Var, rows*vectors)
+	for s := range sums {
+		first := zero
+		if p.Init != nil {
+			first = vector(s%vectors, func(j Value) Value { return p.Init(i.Add(s/vectors), j) })
+		}
+		sums[s] = k.Var(first)
+	}
+	from, to := k.Int(0), k.Int(p.K)
+	if p.Range != nil {
+		from, to = p.Range(i, rows)
+		from, to = from.Max(0), to.Min(p.K)
+	}
+	k.For(from, to, func(at Value) {
+		b := make([]Value, vectors)
+		for v := range b {
+			b[v] = vector(v, func(j Value) Value { return p.B(at, j) })
+		}
+		for r := range rows {
+			a := p.A(i.Add(r), at)
+			for v, sum := range sums[r*vectors:][:vectors] {
+				sum.Set(a.MulAdd(b[v], sum.Get()))
+			}
+		}
+	})
+	for s, sum := range sums {
+		start := s % vectors * k.lanes
+		k.Vector(j.Add(start), columns-start, func(j Value) { p.Done(sum.Get(), i.Add(s/vectors), j) })
+	}
+}
+
+// Transposed hands load(i, j) to store(v, i, j) for every i below rows and j
+// below columns. In load j runs across the lanes, and in store i does, so both
+// can move whole vectors although their memory runs opposite ways.
+func (k *Builder) Transposed(rows, columns int, load func(i, j Value) Value, store func(v, i, j Value)) {
+	k.spread("Transposed", func() {
+		zero := k.Const(k.typeOf(func() Value { return load(k.Int(0), k.Int(0)) }), 0)
+		k.Blocks(rows, k.lanes, func(i Value, height int) {
+			k.Blocks(columns, k.lanes, func(j Value, width int) {
+				square := make([]Value, k.lanes)
+				for r := range square {
+					square[r] = zero
+					if r < height {
+						square[r] = k.vectorOf(zero, j, width, func(j Value) Value { return load(i.Add(r), j) })
+					}
+				}
+				for c, column := range k.Transpose(square)[:width] {
+					k.Vector(i, height, func(i Value) { store(column, i, j.Add(c)) })
+				}
+			})
+		})
+	})
+}
+
+// vectorOf returns f(start), f(start+1), ... in the first count lanes, and
+// anything of zero's type in the others.
+func (k *Builder) vectorOf(zero, start Value, count int, f func(i Value) Value) Value {
+	if count >= k.lanes {
+		return f(k.Lane().Add(start))
+	}
+	result := k.Var(zero)
+	k.Vector(start, count, func(i Value) { result.overwrite(k.Const(zero.dtype, f(i))) })
+	return result.Get()
+}
+
+// typeOf returns the type of f's result, without ever running it.
+func (k *Builder) typeOf(f func() Value) (t DType) {
+	k.nest(&ir.Instr{Op: ir.If, Args: []*ir.Instr{k.truth(false).in}}, 0, func(*block) { t = f().dtype })
+	return t
+}
