@@ -1,0 +1,191 @@
+"""Times Kiln and its peers alternately on this machine's CPU, and prints the ratios as Markdown tables.
+
+    python bench/compare.py                              every standard case, then the training run
+    python bench/compare.py ssd matmul:333,4096,77       some cases; a shape may follow a colon
+    python bench/compare.py train --steps 100            the training run alone, shortened
+
+It needs Go, PyTorch, JAX and safetensors. The first run spends many minutes in torch.compile, whose
+results are kept in TORCHINDUCTOR_CACHE_DIR.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+# PyTorch reads this as it is imported; its own default does not survive a restart of the machine.
+os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(Path.home() / ".cache/kiln/inductor"))
+
+import peers
+
+ROOT = Path(__file__).resolve().parent.parent
+STANDARD_SHAPES: dict[str, list[peers.Shape]] = {
+    "matmul": [(1024, 1024, 1024)],
+    "rmsnorm": [(4096, 1024)],
+    "ssd": [(2, 1024, 24, 64, 128)],
+    "mamba2": [(2, 256, 256, 64), (2, 1024, 768, 128)],
+}
+
+
+class Kiln:
+    """The kiln command, built from this checkout."""
+
+    def __init__(self, folder: Path, threads: int) -> None:
+        self.folder, self.threads = folder, threads
+        subprocess.run(["go", "build", "-o", folder, "./cmd/kiln"], cwd=ROOT, check=True)
+
+    def __call__(self, *args: object) -> list[dict[str, Any]]:
+        time.sleep(0.2)  # lets the peers' idle threads stop spinning
+        command = [self.folder / "kiln", *args, "--json", "--device", "cpu", "--threads", self.threads]
+        done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(done.stderr.strip())
+        return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def integers(text: str) -> peers.Shape:
+    return tuple(int(word) for word in text.split(","))
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def heading(*titles: str) -> None:
+    print()
+    row(*titles)
+    row(*["---"] * len(titles))
+
+
+def compare_case(kiln: Kiln, case: str, shape: peers.Shape, mode: str, options: argparse.Namespace) -> None:
+    """Prints one row. Each time is the best median of the rounds, since noise only ever adds time."""
+    sizes, duration = ",".join(map(str, shape)), f"{options.seconds}s"
+    rivals = list(peers.for_case(case, shape, mode, options.dtype, options.chunks, options.compilers))
+    ours, ceilings = [], []
+    theirs: dict[str, list[float]] = {peer.name: [] for peer in rivals}
+    for _ in range(options.rounds):
+        ours += kiln(
+            "bench", case, "--shape", sizes, "--mode", mode, "--dtype", options.dtype, "--time", duration
+        )
+        if case == "matmul" and options.dtype in ("f32", "f64"):
+            ceilings += kiln("bench", "ceiling", "--dtype", options.dtype, "--time", duration)
+        for peer in rivals:
+            theirs[peer.name].append(peers.median_ms(peer.run, options.seconds))
+    best = min(ours, key=lambda result: result["median_ms"])
+    ranked = sorted((min(times), name) for name, times in theirs.items())
+    by_round = [
+        min(times) / result["median_ms"] for result, *times in zip(ours, *theirs.values(), strict=True)
+    ]
+    share = ""
+    if ceilings:
+        ceiling = max(result["gflops"] for result in ceilings)
+        share = f"{best['gflops'] / ceiling:.0%} of {ceiling:.0f} GFLOP/s"
+    row(
+        case,
+        sizes,
+        mode,
+        f"{best['median_ms']:.2f}",
+        "; ".join(f"{name} {ms:.2f}" for ms, name in ranked),
+        f"**{ranked[0][0] / best['median_ms']:.2f}x**",
+        f"{min(by_round):.2f} to {max(by_round):.2f}",
+        share,
+    )
+
+
+def compare_training(kiln: Kiln, options: argparse.Namespace) -> None:
+    steps = ["--steps", options.steps] if options.steps else []
+    exported = kiln.folder / "run.safetensors"
+    kiln("train", *steps, "--export", exported)
+    trainers = [peers.fastest_trainer(exported, options.chunks, compiled) for compiled in options.compilers]
+    runs: dict[str, list[peers.TrainingRun]] = {"Kiln": [], **{trainer.name: [] for trainer in trainers}}
+    for _ in range(options.training_rounds):
+        *log, end = kiln("train", *steps, "--out", kiln.folder / "run", "--overwrite")
+        losses = [entry["loss"] for entry in log]
+        runs["Kiln"].append(peers.TrainingRun(end["tokens_per_second"], losses, end["working_bytes"]))
+        for trainer in trainers:
+            runs[trainer.name].append(trainer.train())
+    best = {name: max(repeats, key=lambda run: run.tokens_per_second) for name, repeats in runs.items()}
+    ours = best["Kiln"]
+    heading(
+        "Training",
+        "Tokens/s",
+        "Kiln's speed",
+        "Working MB",
+        "Kiln's share",
+        "Last loss",
+        "Loss gap: mean, max",
+    )
+    for name, run in best.items():
+        gaps = [abs(a - b) for a, b in zip(ours.losses, run.losses, strict=True)]
+        row(
+            name,
+            f"{run.tokens_per_second:.0f}",
+            f"{ours.tokens_per_second / run.tokens_per_second:.2f}x",
+            f"{run.working_bytes / 1e6:.1f}",
+            f"{ours.working_bytes / run.working_bytes:.0%}",
+            f"{run.losses[-1]:.4f}",
+            f"{statistics.mean(gaps):.1e}, {max(gaps):.1e}",
+        )
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("cases", nargs="*", default=[*STANDARD_SHAPES, "train"], metavar="CASE[:SHAPE]")
+    add("--mode", choices=["forward", "train"], help="time one mode only")
+    add("--dtype", choices=peers.DTYPES, default="f32")
+    add("--threads", type=int, default=os.cpu_count(), help="for Kiln and PyTorch; JAX uses every core")
+    add("--rounds", type=int, default=5)
+    add("--seconds", type=float, default=1, help="spent timing each side in each round")
+    add(
+        "--chunks",
+        type=integers,
+        default=(32, 64, 128),
+        help="the SSD chunk sizes that PyTorch may choose from",
+    )
+    add("--steps", type=int, help="the length of the training run (default: that of `kiln train`)")
+    add("--training-rounds", type=int, default=2)
+    add("--eager-only", dest="compilers", action="store_const", const=[False], default=[False, True])
+    add("--stock-malloc", action="store_true", help="do not tune glibc's allocator for the peers")
+    options = parser.parse_args()
+    for case in options.cases:
+        if case != "train" and case.partition(":")[0] not in STANDARD_SHAPES:
+            parser.error(f"unknown case {case!r}: choose from {', '.join(STANDARD_SHAPES)} and train")
+    return options
+
+
+def shaped(cases: Iterable[str]) -> list[tuple[str, peers.Shape]]:
+    named = (case.partition(":") for case in cases if case != "train")
+    return [
+        (name, shape)
+        for name, _, sizes in named
+        for shape in ([integers(sizes)] if sizes else STANDARD_SHAPES[name])
+    ]
+
+
+def main() -> None:
+    options = parse_options()
+    peers.configure(options.threads, keep_freed_memory=not options.stock_malloc)
+    with tempfile.TemporaryDirectory() as folder:
+        kiln = Kiln(Path(folder), options.threads)
+        print(f"{options.dtype} on {options.threads} threads; {peers.VERSIONS}")
+        if cases := shaped(options.cases):
+            heading("Case", "Shape", "Mode", "Kiln ms", "Peers ms", "Speed-up", "By round", "Ceiling")
+        for case, shape in cases:
+            for mode in [options.mode] if options.mode else ["forward", "train"]:
+                compare_case(kiln, case, shape, mode, options)
+        if "train" in options.cases:
+            compare_training(kiln, options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,214 @@
+"""The cases of `kiln bench`, and the training run of `kiln train`, in PyTorch and JAX."""
+
+import ctypes
+import json
+import math
+import platform
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import jax
+import torch
+import torch_mamba
+from safetensors import safe_open
+from safetensors.torch import load_file
+from torch import Tensor
+from torch_mamba import Tuning
+
+Shape = tuple[int, ...]
+Forward = Callable[..., Tensor]
+
+VERSIONS = f"PyTorch {torch.__version__}, JAX {jax.__version__}"
+DTYPES = {"f32": "float32", "f64": "float64", "bf16": "bfloat16", "f16": "float16"}
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    run: Callable[[], object]
+
+
+def configure(threads: int, keep_freed_memory: bool) -> None:
+    """Sets up PyTorch as its tuning guide advises."""
+    torch.set_flush_denormal(True)
+    torch.set_num_threads(threads)
+    if keep_freed_memory and platform.libc_ver()[0] == "glibc":
+        # By default glibc returns each large tensor to the kernel, and the next one pays for page faults.
+        trim_threshold, mmap_max = -1, -4
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 2**31 - 1)
+        libc.mallopt(mmap_max, 0)
+
+
+def median_ms(run: Callable[[], object], seconds: float) -> float:
+    """Times `run` as `kiln bench` does: two warm-up calls, then at least five for at least `seconds`."""
+    run()
+    run()
+    times: list[float] = []
+    while len(times) < 5 or sum(times) < seconds:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return 1000 * statistics.median(times)
+
+
+def fastest(candidates: list[Peer]) -> Peer:
+    return min(candidates, key=lambda peer: median_ms(peer.run, 0.3))
+
+
+def tunings(case: str, chunks: Shape, compiled: bool) -> list[Tuning]:
+    if case == "ssd":
+        return [Tuning(chunk) for chunk in chunks]
+    return [Tuning(chunk, shifted) for chunk in chunks for shifted in ([True] if compiled else [False, True])]
+
+
+def torch_name(compiled: bool, tuning: Tuning | None) -> str:
+    return ("torch.compile" if compiled else "PyTorch eager") + (f" ({tuning})" if tuning else "")
+
+
+def maybe_compile(forward: Forward, compiled: bool) -> Forward:
+    if not compiled:
+        return forward
+    # Every shape and tuning specialises the same few functions, which counts against this limit.
+    torch._dynamo.config.recompile_limit = 256
+    return torch.compile(forward, fullgraph=True, dynamic=False)
+
+
+def torch_case(case: str, shape: Shape, dtype: torch.dtype, tuning: Tuning) -> tuple[Forward, list[Tensor]]:
+    """A function, and random values for all its inputs and weights."""
+    normal = partial(torch.randn, dtype=dtype)
+    match case, shape:
+        case "matmul", (m, k, n):
+            return (lambda a, b: a @ b), [normal(m, k), normal(k, n)]
+        case "rmsnorm", (rows, width):
+            return torch_mamba.rms_norm, [normal(rows, width), normal(width)]
+        case "ssd", (batch, length, heads, width, state):
+            dt, log_decay = 0.1 * torch.rand(batch, length, heads), -0.5 * torch.rand(batch, length, heads)
+            B, C = normal(batch, length, 1, state), normal(batch, length, 1, state)
+            inputs = [normal(batch, length, heads, width), dt, log_decay, B, C, normal(heads)]
+            return (lambda x, dt, a, B, C, D: torch_mamba.ssd(x, dt, a, B, C, D, tuning.chunk)), inputs
+        case "mamba2", (batch, length, d_model, state):
+            weights = torch_mamba.block_weights(d_model, state)
+            names = list(weights)
+
+            def forward(u: Tensor, *values: Tensor) -> Tensor:
+                return torch_mamba.block(dict(zip(names, values, strict=True)), u, tuning)
+
+            return forward, [normal(batch, length, d_model), *(w.to(dtype) for w in weights.values())]
+    raise ValueError(f"no peer runs {case} with shape {shape}")
+
+
+def torch_peer(case: str, shape: Shape, mode: str, dtype: str, compiled: bool, tuning: Tuning | None) -> Peer:
+    plain, inputs = torch_case(case, shape, getattr(torch, DTYPES[dtype]), tuning or Tuning())
+    forward, name = maybe_compile(plain, compiled), torch_name(compiled, tuning)
+    if mode == "forward":
+        return Peer(name, torch.no_grad()(lambda: forward(*inputs)))
+    seed = torch.randn_like(plain(*inputs))
+    inputs = [t.requires_grad_() for t in inputs]
+    return Peer(name, lambda: torch.autograd.grad(forward(*inputs), inputs, seed))
+
+
+def jax_matmul(shape: Shape, mode: str, dtype: str) -> Peer:
+    jax.config.update("jax_enable_x64", dtype == "f64")
+    m, k, n = shape
+    a, b, seed = (
+        jax.random.normal(jax.random.key(0), size, DTYPES[dtype]) for size in ((m, k), (k, n), (m, n))
+    )
+
+    @jax.jit
+    def run(a: jax.Array, b: jax.Array, seed: jax.Array) -> object:
+        y, pull_back = jax.vjp(jax.numpy.matmul, a, b)
+        return y if mode == "forward" else (y, pull_back(seed))
+
+    return Peer("JAX", lambda: jax.block_until_ready(run(a, b, seed)))
+
+
+def for_case(
+    case: str, shape: Shape, mode: str, dtype: str, chunks: Shape, compilers: list[bool]
+) -> Iterator[Peer]:
+    """Each framework that runs the case, with its fastest tuning."""
+    for compiled in compilers:
+        choices = tunings(case, chunks, compiled) if case in ("ssd", "mamba2") else [None]
+        yield fastest([torch_peer(case, shape, mode, dtype, compiled, tuning) for tuning in choices])
+    if case == "matmul":
+        yield jax_matmul(shape, mode, dtype)
+
+
+@dataclass(frozen=True)
+class TrainingRun:
+    tokens_per_second: float
+    losses: list[float]
+    working_bytes: int
+
+
+class Trainer:
+    """Repeats the run that `kiln train --export` described: the same weights, batches and optimiser."""
+
+    def __init__(self, exported: Path, compiled: bool, tuning: Tuning) -> None:
+        with safe_open(exported, "pt") as file:
+            self.recipe = json.loads(file.metadata()["recipe"])
+        self.initial = load_file(exported)
+        self.batches = self.initial.pop("batches").long()
+        self.name = torch_name(compiled, tuning)
+        self.loss = maybe_compile(
+            lambda w, tokens: torch_mamba.language_model_loss(w, tokens, tuning), compiled
+        )
+        self.restart()
+
+    def restart(self) -> None:
+        self.weights = {name: t.clone().requires_grad_() for name, t in self.initial.items()}
+        groups: list[dict[str, Any]] = [
+            {"params": [t for t in self.weights.values() if t.dim() > 1]},
+            {"params": [t for t in self.weights.values() if t.dim() == 1], "weight_decay": 0},
+        ]
+        r = self.recipe
+        self.optimizer = torch.optim.AdamW(
+            groups, r["rate"], r["betas"], weight_decay=r["weight_decay"], fused=True
+        )
+        self.schedule = torch.optim.lr_scheduler.LambdaLR(self.optimizer, self.rate_factor)
+
+    def rate_factor(self, step: int) -> float:
+        warmup, floor = int(self.recipe["warmup"]), float(self.recipe["floor"])
+        if step < warmup:
+            return (step + 1) / warmup
+        progress = (step - warmup) / max(1, len(self.batches) - warmup)
+        return floor + (1 - floor) * (1 + math.cos(math.pi * progress)) / 2
+
+    def step(self, index: int = 0) -> float:
+        loss = self.loss(self.weights, self.batches[index])
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(self.weights.values(), self.recipe["max_grad_norm"], foreach=True)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        self.schedule.step()
+        return loss.item()
+
+    def working_bytes(self) -> int:
+        """The allocator's peak during a warm step, beyond weights, gradients, optimiser state and data."""
+        self.step()
+        with torch.profiler.profile(profile_memory=True) as profile:
+            self.step()
+        events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+        peak: int = max(accumulate(e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())))
+        return peak - sum(t.nbytes for t in self.weights.values())
+
+    def train(self) -> TrainingRun:
+        """The whole run. Compilation has happened by now, and is not charged to PyTorch."""
+        working_bytes = self.working_bytes()
+        self.restart()
+        start = time.perf_counter()
+        losses = [self.step(index) for index in range(len(self.batches))]
+        return TrainingRun(
+            self.batches[..., 1:].numel() / (time.perf_counter() - start), losses, working_bytes
+        )
+
+
+def fastest_trainer(exported: Path, chunks: Shape, compiled: bool) -> Trainer:
+    trainers = (Trainer(exported, compiled, tuning) for tuning in tunings("train", chunks, compiled))
+    return min(trainers, key=lambda trainer: median_ms(trainer.step, 0.3))
