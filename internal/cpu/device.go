@@ -6,13 +6,13 @@ package cpu
 import (
 	"errors"
 	"fmt"
-	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"unsafe"
 
 	"github.com/kiln/kiln/internal/cpu/interp"
+	"github.com/kiln/kiln/internal/cpu/x86"
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/ir"
 )
@@ -34,15 +34,28 @@ type backend struct {
 }
 
 var (
-	backends = []*backend{missing("avx512"), missing("avx2"), interpreter()} // the best first
+	backends = []*backend{native(x86.AVX512), native(x86.AVX2), interpreter()} // the best first
 	workers  pool
 	memory   = newAllocator(sync.OnceValue(processBudget))
 
 	launches, kernels atomic.Int64
 )
 
-func missing(isa string) *backend {
-	return &backend{isa: isa, usable: func() error { return errors.New("there is no emitter") }}
+func native(isa x86.ISA) *backend {
+	return &backend{
+		isa:    isa.String(),
+		target: isa.Target(),
+		usable: sync.OnceValue(func() error {
+			if !isa.Supported() {
+				return errors.New("this processor or operating system does not support it")
+			}
+			// Even an empty kernel fails where executable memory is refused.
+			_, err := x86.Compile(&ir.Kernel{Lanes: isa.Target().VectorBytes / 4}, isa)
+			return err
+		}),
+		emit:     func(k *ir.Kernel) (code, error) { return x86.Compile(k, isa) },
+		slowdown: 1,
+	}
 }
 
 func interpreter() *backend {
@@ -92,10 +105,6 @@ func (b *backend) Compile(k *ir.Kernel) (device.Program, error) {
 	key := k.Key()
 	if p, ok := b.programs.get(key); ok {
 		return p, nil
-	}
-	// A launch cannot fail, so its scratch memory is vetted here.
-	if k.LocalBytes > hugePage && k.LocalBytes > memory.budget()/runtime.GOMAXPROCS(0) {
-		return nil, fmt.Errorf("%w: a kernel needs %s for each thread", errOutOfMemory, mebibytes(k.LocalBytes))
 	}
 	c, err := b.emit(k)
 	if err != nil {
