@@ -141,6 +141,16 @@ func (b *Buffer) Contiguous(axis int) bool {
 	}))
 }
 
+// Plain reports whether a load only reads memory, with nothing to compute or
+// convert, so that loading an element again costs less than keeping a copy.
+func (b *Buffer) Plain() bool {
+	k := b.k
+	load := func(at Index) { k.Local(b.dtype.Computed(), 1).Store(b.Load(at...), k.Int(0)) }
+	return product(b.shape) == 0 || !k.wouldContain(b.shape, load, func(in *ir.Instr) bool {
+		return in.Op == ir.If || in.Type > ir.Int && in.Op != ir.LoadOne && in.Op != ir.Splat
+	})
+}
+
 // Load returns the element at a position.
 func (b *Buffer) Load(at ...Value) Value {
 	at, inside := b.locate(at)

@@ -18,6 +18,8 @@ type launch struct {
 	known   map[expression]*ir.Instr
 	buffers []*memory // parallel to kernel.Buffers
 	inLanes bool      // the lanes are already spread over a loop
+
+	prefetching bool // loads are built only for their addresses
 }
 
 // block is the body of a kernel, loop or conditional.

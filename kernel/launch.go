@@ -90,10 +90,14 @@ func (k *Builder) schedule(shape []int, first, end int, body func(at Index)) ([]
 
 // gathers reports whether a launch would touch memory one lane at a time.
 func (k *Builder) gathers(grid []int, task func(Index)) bool {
+	return k.wouldContain(grid, task, func(in *ir.Instr) bool { return in.Op == ir.Gather || in.Op == ir.Scatter })
+}
+
+func (k *Builder) wouldContain(grid []int, task func(Index), match func(*ir.Instr) bool) bool {
 	faults := len(k.program.Faults)
 	l, _ := k.record(grid, task)
 	k.program.Faults = k.program.Faults[:faults]
-	return l.contains(func(in *ir.Instr) bool { return in.Op == ir.Gather || in.Op == ir.Scatter })
+	return l.contains(match)
 }
 
 // Unravel returns the position of element number v in a row-major shape.

@@ -60,6 +60,9 @@ func (k *Builder) access(op ir.Op, typ ir.Type, a address, args ...*ir.Instr) *i
 
 func (b *Buffer) loadMemory(at Index) Value {
 	k, a, t := b.k, b.address(at), b.dtype
+	if k.prefetching {
+		k.access(ir.Prefetch, ir.Void, a)
+	}
 	if t.Size() < 4 {
 		t = I32
 	}
@@ -98,9 +101,14 @@ func (b *Buffer) storeMemory(v Value, at Index) {
 }
 
 // Prefetch hints that the element at a position, which need not exist, will
-// be needed soon. It does nothing for a buffer made of hooks.
+// be needed soon. For a load hook, that is the memory that it would read.
 func (b *Buffer) Prefetch(at ...Value) {
-	if b.memory != nil {
-		b.k.access(ir.Prefetch, ir.Void, b.address(at))
+	switch k := b.k; {
+	case b.memory != nil:
+		k.access(ir.Prefetch, ir.Void, b.address(at))
+	case b.load != nil:
+		k.prefetching = true
+		b.LoadOr(0, at...)
+		k.prefetching = false
 	}
 }

@@ -1,6 +1,10 @@
 package kernel
 
-import "github.com/kiln/kiln/internal/ir"
+import (
+	"slices"
+
+	"github.com/kiln/kiln/internal/ir"
+)
 
 // Product describes the product of an M×K and a K×N matrix. Each element is one
 // chain of multiply-adds in order of p, so it has the same bits on every CPU.
@@ -47,7 +51,7 @@ func (k *Builder) Product(p Product) {
 func (k *Builder) Tile(p Product) (rows, columns int) {
 	const (
 		chains   = 8 // independent multiply-adds that keep two pipelines full
-		spare    = 2 // registers for an element of A and for a mask or product
+		spare    = 1 // a register for an element of A
 		tallest  = 16
 		overhead = 0.25 // what a load costs when it is not the bottleneck
 	)
@@ -119,22 +123,26 @@ func (k *Builder) multiplyTile(p Product, zero, i, j Value, rows, columns int) {
 // can move whole vectors although their memory runs opposite ways.
 func (k *Builder) Transposed(rows, columns int, load func(i, j Value) Value, store func(v, i, j Value)) {
 	k.spread("Transposed", func() {
-		zero := k.Const(k.typeOf(func() Value { return load(k.Int(0), k.Int(0)) }), 0)
-		k.Blocks(rows, k.lanes, func(i Value, height int) {
-			k.Blocks(columns, k.lanes, func(j Value, width int) {
-				square := make([]Value, k.lanes)
-				for r := range square {
-					square[r] = zero
-					if r < height {
-						square[r] = k.vectorOf(zero, j, width, func(j Value) Value { return load(i.Add(r), j) })
-					}
-				}
-				for c, column := range k.Transpose(square)[:width] {
-					k.Vector(i, height, func(i Value) { store(column, i, j.Add(c)) })
+		k.Blocks(rows, k.lanes, func(top Value, height int) {
+			k.Blocks(columns, k.lanes, func(left Value, width int) {
+				square := k.Square(height, width, func(i, j Value) Value { return load(top.Add(i), left.Add(j)) })
+				for j, column := range square {
+					k.Vector(top, height, func(i Value) { store(column, i, left.Add(j)) })
 				}
 			})
 		})
 	})
+}
+
+// Square loads a matrix of at most Lanes rows and columns, with j running
+// across the lanes, and returns its columns.
+func (k *Builder) Square(rows, columns int, load func(i, j Value) Value) []Value {
+	zero := k.Const(k.typeOf(func() Value { return load(k.Int(0), k.Int(0)) }), 0)
+	square := slices.Repeat([]Value{zero}, k.lanes)
+	for i := range rows {
+		square[i] = k.vectorOf(zero, k.Int(0), columns, func(j Value) Value { return load(k.Int(i), j) })
+	}
+	return k.Transpose(square)[:columns]
 }
 
 // vectorOf returns f(start), f(start+1), ... in the first count lanes, and
