@@ -22,10 +22,10 @@ type fields struct {
 	vsib      bool
 }
 
-func (f *form) sort(operands []operand) fields {
-	x := fields{reg: f.digit}
-	for i, o := range operands {
-		switch f.operands[i] {
+func (x *fields) fill(f *form, operands []operand) {
+	x.reg = f.digit
+	for i := range operands {
+		switch o := &operands[i]; f.operands[i] {
 		case 'r', 'R', 'g':
 			x.reg = o.reg
 		case 'v', 'V':
@@ -37,10 +37,9 @@ func (f *form) sort(operands []operand) fields {
 		case 'z':
 			x.immBytes, x.imm = 1, int64(o.reg)<<4
 		default:
-			x.rm, x.vsib = o, f.operands[i] == 's'
+			x.rm, x.vsib = *o, f.operands[i] == 's'
 		}
 	}
-	return x
 }
 
 // extensions returns the bits R, X and B, which extend register numbers to four bits.
@@ -54,7 +53,8 @@ func (x *fields) extensions() byte {
 
 // scalar encodes an instruction on general registers, with operands in Intel's order.
 func (a *assembler) scalar(f *form, operands ...operand) {
-	x := f.sort(operands)
+	var x fields
+	x.fill(f, operands)
 	if f.prefix != 0 {
 		a.text = append(a.text, prefixBytes[f.prefix])
 	}
@@ -70,8 +70,9 @@ func (a *assembler) scalar(f *form, operands ...operand) {
 // vector encodes an instruction whose widest vector has the given size in
 // bytes. It uses VEX unless something needs EVEX.
 func (a *assembler) vector(f *form, width int, operands ...operand) {
-	x := f.sort(operands)
-	target := operands[0]
+	var x fields
+	x.fill(f, operands)
+	target := &operands[0]
 	rxb := x.extensions()
 	length := byte(width / 32)
 	highRM := x.rm.kind == inRegister && x.rm.reg >= 16
