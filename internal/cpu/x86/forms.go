@@ -179,7 +179,6 @@ var (
 	vpermpd         = def("vpermpd", "rmi", 0x660F3A01, w1)
 	vpermi2ps       = def("vpermi2ps", "rvm", 0x660F3877, evexOnly)
 	vshuff32x4      = def("vshuff32x4", "rvmi", 0x660F3A23, evexOnly)
-	vshufps         = def("vshufps", "rvmi", 0x0FC6, 0)
 	vpshufb         = def("vpshufb", "rvm", 0x660F3800, 0)
 	vunpcklps       = def("vunpcklps", "rvm", 0x0F14, 0)
 	vunpckhps       = def("vunpckhps", "rvm", 0x0F15, 0)
