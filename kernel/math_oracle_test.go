@@ -3,11 +3,63 @@ package kernel_test
 import (
 	"math"
 	"math/big"
+	"slices"
 	"sync"
+	"testing"
+	"unsafe"
 )
 
-// These functions sum Taylor series in many more bits than a float64 has, and
-// share no method with the functions that they judge.
+// errorInULPs counts a wrong sign, NaN or infinity as infinitely wrong.
+func errorInULPs[T mathFloat](got T, want float64) float64 {
+	x, rounded := float64(got), float64(T(want))
+	switch {
+	case math.IsNaN(x) && math.IsNaN(want), math.IsInf(x, 0) && x == rounded:
+		return 0
+	case math.IsNaN(x - rounded), math.Signbit(x) != math.Signbit(want):
+		return math.Inf(1)
+	}
+	return math.Ldexp(math.Abs(x-want), -lastPlace[T](want))
+}
+
+func exactErrorInULPs[T mathFloat](got T, exact *big.Float) float64 {
+	want, _ := exact.Float64()
+	if rough := errorInULPs(got, want); math.IsInf(rough, 0) || math.IsInf(float64(got), 0) {
+		return rough
+	}
+	difference := bigSub(bigOf(float64(got)), exact)
+	ulps, _ := difference.SetMantExp(difference, -lastPlace[T](want)).Float64()
+	return math.Abs(ulps)
+}
+
+// lastPlace returns the exponent of one ULP of the Ts around x.
+func lastPlace[T mathFloat](x float64) int {
+	if unsafe.Sizeof(T(0)) == 4 {
+		return max(math.Ilogb(x), -126) - 23
+	}
+	return max(math.Ilogb(x), -1022) - 52
+}
+
+type worstError struct {
+	ulps float64
+	at   []float64
+}
+
+func (w *worstError) note(ulps float64, at ...float64) {
+	if ulps > w.ulps {
+		w.ulps, w.at = ulps, slices.Clone(at)
+	}
+}
+
+func (w *worstError) require(t *testing.T, bound float64) {
+	t.Helper()
+	t.Logf("the largest error is %.3f ULP, at %v", w.ulps, w.at)
+	if w.ulps > bound {
+		t.Errorf("that exceeds %v ULP", bound)
+	}
+}
+
+// The functions below sum Taylor series in many more bits than a float64 has,
+// and share no method with the functions that they judge.
 
 const (
 	oracleBits  = 192
@@ -20,14 +72,6 @@ func bigAdd(x, y *big.Float) *big.Float { return new(big.Float).Add(x, y) }
 func bigSub(x, y *big.Float) *big.Float { return new(big.Float).Sub(x, y) }
 func bigMul(x, y *big.Float) *big.Float { return new(big.Float).Mul(x, y) }
 func bigDiv(x, y *big.Float) *big.Float { return new(big.Float).Quo(x, y) }
-
-// splitBig returns the float64 nearest x, and what that leaves.
-func splitBig(x *big.Float) (nearest, rest float64) {
-	if nearest, _ = x.Float64(); !math.IsInf(nearest, 0) {
-		rest, _ = bigSub(x, bigOf(nearest)).Float64()
-	}
-	return nearest, rest
-}
 
 // bigSeries sums terms of which the nth is the one before times x*ratio(n).
 func bigSeries(first, x *big.Float, ratio func(n float64) (above, below float64)) *big.Float {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/kiln/kiln/internal/cpu"
 	"github.com/kiln/kiln/internal/device"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/kerneltest"
 	"github.com/kiln/kiln/kernel"
 )
 
@@ -49,7 +49,7 @@ func TestMathF32(t *testing.T) {
 			var worst worstError
 			check := func(xs []float32) {
 				for i, got := range evaluateEverywhere(t, unaryMath(f.apply), xs) {
-					worst.note(errorInULPs(got, f.inGo(float64(xs[i])), 0), float64(xs[i]))
+					worst.note(errorInULPs(got, f.inGo(float64(xs[i]))), float64(xs[i]))
 				}
 			}
 			check(edgeCases[float32]())
@@ -78,12 +78,12 @@ func TestMathF64(t *testing.T) {
 			}
 			var worst worstError
 			for i, got := range evaluateEverywhere(t, unaryMath(f.apply), xs) {
-				x := xs[i]
-				want, rest := f.inGo(x), 0.0
+				x, want := xs[i], f.inGo(xs[i])
 				if x != 0 && math.Abs(x) <= f.span && !math.IsNaN(want) && !math.IsInf(want, -1) {
-					want, rest = splitBig(f.exact(bigOf(x)))
+					worst.note(exactErrorInULPs(got, f.exact(bigOf(x))), x)
+				} else {
+					worst.note(errorInULPs(got, want), x)
 				}
-				worst.note(errorInULPs(got, want, rest), x)
 			}
 			worst.require(t, f.ulps)
 		})
@@ -105,10 +105,8 @@ func checkNearZeros[T mathFloat](t *testing.T, xs []T) {
 	sines := evaluateEverywhere(t, unaryMath(kernel.Value.Sin), xs)
 	for i, cosine := range evaluateEverywhere(t, unaryMath(kernel.Value.Cos), xs) {
 		x := float64(xs[i])
-		want, rest := splitBig(bigSin(bigOf(x)))
-		worst.note(errorInULPs(sines[i], want, rest), x)
-		want, rest = splitBig(bigCos(bigOf(x)))
-		worst.note(errorInULPs(cosine, want, rest), x)
+		worst.note(exactErrorInULPs(sines[i], bigSin(bigOf(x))), x)
+		worst.note(exactErrorInULPs(cosine, bigCos(bigOf(x))), x)
 	}
 	worst.require(t, 2)
 }
@@ -137,12 +135,13 @@ func checkPow[T mathFloat](t *testing.T, span float64) {
 	var worst worstError
 	for i, got := range evaluateEverywhere(t, powMath, xs, ys) {
 		x, y := float64(xs[i]), float64(ys[i])
-		want, rest := math.Pow(x, y), 0.0
+		want := math.Pow(x, y)
 		if log := y * math.Log(math.Abs(x)); math.Abs(log) < 2*span && !math.IsNaN(want) {
 			exact := bigExp(bigMul(bigOf(y), bigLog(bigOf(math.Abs(x)))))
-			want, rest = splitBig(bigMul(exact, bigOf(math.Copysign(1, want))))
+			worst.note(exactErrorInULPs(got, bigMul(exact, bigOf(math.Copysign(1, want)))), x, y)
+		} else {
+			worst.note(errorInULPs(got, want), x, y)
 		}
-		worst.note(errorInULPs(got, want, rest), x, y)
 	}
 	worst.require(t, 1)
 }
@@ -191,20 +190,23 @@ func TestMathReachesItsLimitsExactly(t *testing.T) {
 }
 
 func TestF32MathKeepsAllLanes(t *testing.T) {
-	target := ir.Target{VectorBytes: 64, Registers: 30}
-	all := func(x []kernel.Value) kernel.Value {
+	var all mathBody = func(x []kernel.Value) kernel.Value {
 		for _, f := range mathFunctions {
 			x[0] = f.apply(x[0])
 		}
 		return x[0].Pow(x[0])
 	}
-	if lanes := buildMath(target, kernel.F32, 64, 1, all).Kernel.Lanes; lanes != 16 {
-		t.Errorf("the kernel has %d lanes, want 16", lanes)
-	}
+	kerneltest.EachDevice(t, func(t *testing.T, d device.Device) {
+		xs := make([]float32, 64)
+		p := kerneltest.Compile(t, d, all.kernel, mathArgs(xs, xs)...)
+		if got, want := p.Phases[0].Kernel.Lanes, d.Target().VectorBytes/4; got != want {
+			t.Errorf("the kernel has %d lanes, want %d", got, want)
+		}
+	})
 }
 
 func BenchmarkMathF32(b *testing.B) {
-	dev, err := cpu.Open("")
+	d, err := cpu.Open("")
 	if err != nil {
 		b.Fatal(err)
 	}
@@ -214,9 +216,11 @@ func BenchmarkMathF32(b *testing.B) {
 	}
 	for _, f := range mathFunctions {
 		b.Run(f.name, func(b *testing.B) {
-			launch := prepareMath(b, dev, unaryMath(f.apply), out, xs)
+			p := kerneltest.Compile(b, d, unaryMath(f.apply).kernel, mathArgs(out, xs)...)
 			for b.Loop() {
-				launch()
+				if err := p.Run(); err != nil {
+					b.Fatal(err)
+				}
 			}
 			b.ReportMetric(float64(b.Elapsed())/float64(b.N*len(xs)), "ns/element")
 		})
@@ -246,46 +250,6 @@ func floatsAs[T mathFloat](xs []float64) []T {
 	return converted
 }
 
-// errorInULPs measures got against the true value want+rest. A wrong sign, NaN
-// or infinity is infinitely wrong.
-func errorInULPs[T mathFloat](got T, want, rest float64) float64 {
-	x, rounded := float64(got), float64(T(want))
-	switch {
-	case math.IsNaN(x) && math.IsNaN(want), math.IsInf(x, 0) && x == rounded:
-		return 0
-	case math.IsNaN(x - rounded), math.Signbit(x) != math.Signbit(want):
-		return math.Inf(1)
-	}
-	precision, least := 53, -1074
-	if unsafe.Sizeof(got) == 4 {
-		precision, least = 24, -149
-	}
-	exponent := least
-	if want != 0 {
-		exponent = max(math.Ilogb(want)+1-precision, least)
-	}
-	return math.Ldexp(math.Abs(x-want-rest), -exponent)
-}
-
-type worstError struct {
-	ulps float64
-	at   []float64
-}
-
-func (w *worstError) note(ulps float64, at ...float64) {
-	if ulps > w.ulps {
-		w.ulps, w.at = ulps, slices.Clone(at)
-	}
-}
-
-func (w *worstError) require(t *testing.T, bound float64) {
-	t.Helper()
-	t.Logf("the largest error is %.3f ULP, at %v", w.ulps, w.at)
-	if w.ulps > bound {
-		t.Errorf("that exceeds %v ULP", bound)
-	}
-}
-
 type mathBody func(x []kernel.Value) kernel.Value
 
 func unaryMath(f func(kernel.Value) kernel.Value) mathBody {
@@ -299,57 +263,45 @@ func powMath(x []kernel.Value) kernel.Value { return x[0].Pow(x[1]) }
 func evaluateEverywhere[T mathFloat](t *testing.T, body mathBody, inputs ...[]T) (first []T) {
 	t.Helper()
 	for _, isa := range cpu.ISAs() {
-		dev, err := cpu.Open(isa)
+		d, err := cpu.Open(isa)
 		if err != nil || first != nil && *mathStride < 1000 { // a long sweep takes only the fastest
 			continue
 		}
 		out := make([]T, len(inputs[0]))
-		prepareMath(t, dev, body, out, inputs...)()
+		if err := kerneltest.Run(t, d, body.kernel, mathArgs(out, inputs...)...); err != nil {
+			t.Fatal(err)
+		}
 		if first == nil {
 			first = out
 			continue
 		}
 		for i, x := range out {
-			if errorInULPs(x, float64(first[i]), 0) != 0 {
-				t.Fatalf("at %v, %s gives %v and a faster device %v", inputs[0][i], dev.Name(), x, first[i])
+			if errorInULPs(x, float64(first[i])) != 0 {
+				t.Fatalf("at %v, %s gives %v and a faster device %v", inputs[0][i], d.Name(), x, first[i])
 			}
 		}
 	}
 	return first
 }
 
-func prepareMath[T mathFloat](t testing.TB, dev device.Device, body mathBody, out []T, inputs ...[]T) (launch func()) {
+func mathArgs[T mathFloat](out []T, inputs ...[]T) []kerneltest.Arg {
 	dtype := kernel.F64
 	if unsafe.Sizeof(out[0]) == 4 {
 		dtype = kernel.F32
 	}
-	phase := buildMath(dev.Target(), dtype, len(out), len(inputs), body)
-	if err := phase.Kernel.VerifyFor(dev.Target()); err != nil {
-		t.Fatal(err)
-	}
-	program, err := dev.Compile(phase.Kernel)
-	if err != nil {
-		t.Fatal(err)
-	}
-	args := []unsafe.Pointer{unsafe.Pointer(&out[0])}
+	args := []kerneltest.Arg{kerneltest.Out(dtype, out, len(out))}
 	for _, input := range inputs {
-		args = append(args, unsafe.Pointer(&input[0]))
+		args = append(args, kerneltest.In(dtype, input, len(input)))
 	}
-	return func() {
-		program.Launch(device.Launch{Args: args, Params: phase.Params, Tasks: phase.Tasks, Cost: phase.Cost})
-	}
+	return args
 }
 
-func buildMath(target ir.Target, dtype kernel.DType, n, inputs int, body mathBody) ir.Phase {
-	args := slices.Repeat([]ir.Arg{{DType: dtype, Shape: []int{n}, ReadOnly: true}}, 1+inputs)
-	args[0].ReadOnly = false
-	return kernel.Build("math", target, args, func(k *kernel.Builder, buffers []*kernel.Buffer) {
-		k.Each([]int{n}, func(at kernel.Index) {
-			var x []kernel.Value
-			for _, input := range buffers[1:] {
-				x = append(x, input.Load(at...))
-			}
-			buffers[0].Store(body(x), at...)
-		})
-	}).Phases[0]
+func (body mathBody) kernel(k *kernel.Builder, args []*kernel.Buffer) {
+	k.Each(args[0].Shape(), func(at kernel.Index) {
+		var x []kernel.Value
+		for _, input := range args[1:] {
+			x = append(x, input.Load(at...))
+		}
+		args[0].Store(body(x), at...)
+	})
 }

@@ -1,0 +1,108 @@
+package cpu
+
+import (
+	"fmt"
+	"runtime"
+	"strings"
+	"testing"
+	"unsafe"
+
+	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/kernel"
+)
+
+func TestOpen(t *testing.T) {
+	var fastest device.Device
+	for _, isa := range ISAs() {
+		d, err := Open(isa)
+		if err != nil {
+			if isa == "interp" || !strings.Contains(err.Error(), "cpu:"+isa+" is not available") {
+				t.Errorf("Open(%q): %v", isa, err)
+			}
+			continue
+		}
+		if again, _ := Open(isa); again != d || d.Name() != "cpu:"+isa {
+			t.Errorf("Open(%q) gave %s, and then %s", isa, d.Name(), again.Name())
+		}
+		if fastest == nil {
+			fastest = d
+		}
+	}
+	if d, err := Open(""); d != fastest {
+		t.Errorf("the default is %v, %v; want %s", d, err, fastest.Name())
+	}
+	if _, err := Open("mmx"); err == nil || !strings.Contains(err.Error(), `"mmx": choose from avx512, avx2, interp`) {
+		t.Errorf("Open(mmx): %v", err)
+	}
+}
+
+func TestCompileAndLaunch(t *testing.T) {
+	const n = 100_003
+	for _, isa := range ISAs() {
+		d, err := Open(isa)
+		if err != nil {
+			continue
+		}
+		d.(*backend).programs = programCache{}
+		out, err := d.Alloc(4 * n)
+		if err != nil {
+			t.Fatal(err)
+		}
+		before := ReadStats()
+		for _, factor := range []int{3, 5, 3} {
+			phase := kernel.Build("ramp", d.Target(), []ir.Arg{{DType: kernel.I32, Shape: []int{n}}}, func(k *kernel.Builder, args []*kernel.Buffer) {
+				k.Each([]int{n}, func(at kernel.Index) { args[0].Store(at[0].Mul(factor), at...) })
+			}).Phases[0]
+			p, err := d.Compile(phase.Kernel)
+			if err != nil {
+				t.Fatal(err)
+			}
+			p.Launch(device.Launch{Args: []unsafe.Pointer{out.Ptr}, Params: phase.Params, Tasks: phase.Tasks, Cost: phase.Cost})
+			for i, x := range unsafe.Slice((*int32)(out.Ptr), n) {
+				if int(x) != factor*i {
+					t.Fatalf("%s: element %d is %d, want %d", isa, i, x, factor*i)
+				}
+			}
+		}
+		d.Free(out)
+		if after := ReadStats(); after.Launches-before.Launches != 3 || after.Kernels-before.Kernels != 2 {
+			t.Errorf("%s: 3 launches of 2 kernels took the counts from %+v to %+v", isa, before, after)
+		}
+	}
+}
+
+func TestStatsFollowLargeBuffers(t *testing.T) {
+	ResetPeak()
+	start := ReadStats().LiveBytes
+	check := func(live, peak int64) {
+		t.Helper()
+		if s := ReadStats(); s.LiveBytes-start != live || s.PeakBytes-start != peak {
+			t.Errorf("%d bytes live and %d at the peak, want %d and %d", s.LiveBytes-start, s.PeakBytes-start, live, peak)
+		}
+	}
+	kept := mustAlloc(t, memory, mib)
+	memory.free(mustAlloc(t, memory, 4*mib))
+	check(mib, 5*mib)
+	mustAlloc(t, memory, 2*mib)
+	ResetPeak()
+	check(mib, mib)
+	runtime.KeepAlive(kept)
+}
+
+func TestProgramCacheIsBounded(t *testing.T) {
+	for _, c := range []struct{ keyBytes, want int }{{8, maxPrograms}, {maxKeyBytes / 1024, 1024}} {
+		var cache programCache
+		key := func(i int) string { return fmt.Sprintf("%0*d", c.keyBytes, i) }
+		for i := range 2 * c.want {
+			cache.add(key(i), &program{})
+			cache.add(key(i), &program{})
+			if _, ok := cache.get(key(0)); !ok {
+				t.Fatalf("the program in constant use was dropped for number %d", i)
+			}
+		}
+		if got := cache.recent.Len(); got != c.want {
+			t.Errorf("%d programs with keys of %d bytes are kept, want %d", got, c.keyBytes, c.want)
+		}
+	}
+}
