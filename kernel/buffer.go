@@ -66,7 +66,8 @@ func (k *Builder) Source(op string, t DType, shape []int, load func(at Index) Va
 	return &Buffer{k: k, dtype: t, shape: shape, op: op, load: load}
 }
 
-// Sink returns a buffer whose stores are handed to a hook, rounded to t.
+// Sink returns a buffer whose stores are handed to a hook, rounded to t. The
+// hook must have no effect but to store to other buffers.
 func (k *Builder) Sink(op string, t DType, shape []int, store func(v Value, at Index)) *Buffer {
 	return &Buffer{k: k, dtype: t, shape: shape, op: op, store: store}
 }

@@ -73,6 +73,9 @@ func (k *Builder) Registers() int { return k.target.Registers }
 // Check fails the op with the message wherever ok is false. The kernel runs
 // on regardless, and its results are discarded.
 func (k *Builder) Check(ok Value, message string) {
+	if k.current(); k.prefetching {
+		return
+	}
 	k.If(ok.Not(), func() {
 		fault := ir.FaultInfo{Op: k.op, Message: message}
 		if !slices.Contains(k.program.Faults, fault) {

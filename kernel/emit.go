@@ -19,7 +19,7 @@ type launch struct {
 	buffers []*memory // parallel to kernel.Buffers
 	inLanes bool      // the lanes are already spread over a loop
 
-	prefetching bool // loads are built only for their addresses
+	prefetching bool // loads and stores are built only for their addresses
 }
 
 // block is the body of a kernel, loop or conditional.

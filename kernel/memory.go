@@ -85,6 +85,10 @@ func (b *Buffer) loadMemory(at Index) Value {
 
 func (b *Buffer) storeMemory(v Value, at Index) {
 	k, a := b.k, b.address(at)
+	if k.prefetching {
+		k.access(ir.Prefetch, ir.Void, a)
+		return
+	}
 	if b.dtype.Size() < 4 {
 		v = v.narrow(b.dtype)
 	} else {
@@ -101,14 +105,24 @@ func (b *Buffer) storeMemory(v Value, at Index) {
 }
 
 // Prefetch hints that the element at a position, which need not exist, will
-// be needed soon. For a load hook, that is the memory that it would read.
+// be needed soon. For a hook, that is the memory that it would read or write.
 func (b *Buffer) Prefetch(at ...Value) {
-	switch k := b.k; {
-	case b.memory != nil:
+	k := b.k
+	if b.memory != nil {
 		k.access(ir.Prefetch, ir.Void, b.address(at))
-	case b.load != nil:
-		k.prefetching = true
-		b.LoadOr(0, at...)
-		k.prefetching = false
+		return
 	}
+	k.prefetching = true
+	at, inside := b.locate(at)
+	// The hook runs without its checks, so no later load may reuse its results.
+	k.nest(nil, 1, func(*block) {
+		b.where(inside, at, func(at Index) {
+			if b.load != nil {
+				b.loadInside(at)
+			} else {
+				b.Store(k.Const(b.dtype, 0), at...)
+			}
+		})
+	})
+	k.prefetching = false
 }

@@ -24,6 +24,14 @@ type Product struct {
 	// Skip, if set, reports whether no sum of the tile at (i, j) is needed.
 	// Done is not called for such a tile.
 	Skip func(i, j Value, rows, columns int) Value
+
+	// Meanwhile is run for step = 0, 1, ..., Steps-1, spread evenly among the
+	// tiles. Prefetches made there overlap with the arithmetic.
+	Meanwhile func(step Value)
+	Steps     int
+	// Ahead, if set, is run at each p of the tile whose first row is i. One
+	// prefetch there streams memory in more smoothly than a burst of them.
+	Ahead func(i, p Value)
 }
 
 // Product computes a matrix product within a task, a tile at a time. It
@@ -37,6 +45,10 @@ func (k *Builder) Product(p Product) {
 		height, width := k.Tile(p)
 		k.Blocks(p.N, width, func(j Value, columns int) {
 			k.Blocks(p.M, height, func(i Value, rows int) {
+				if p.Steps > 0 {
+					stepAt := func(i Value) Value { return j.Mul(p.M).Add(i.Mul(columns)).Mul(p.Steps).Div(p.M * p.N) }
+					k.For(stepAt(i), stepAt(i.Add(rows)), p.Meanwhile)
+				}
 				needed := k.truth(true)
 				if p.Skip != nil {
 					needed = p.Skip(i, j, rows, columns).Not()
@@ -101,6 +113,9 @@ func (k *Builder) multiplyTile(p Product, zero, i, j Value, rows, columns int) {
 		from, to = from.Max(0), to.Min(p.K)
 	}
 	k.For(from, to, func(at Value) {
+		if p.Ahead != nil {
+			p.Ahead(i, at)
+		}
 		b := make([]Value, vectors)
 		for v := range b {
 			b[v] = vector(v, func(j Value) Value { return p.B(at, j) })
