@@ -81,7 +81,7 @@ func (k *Builder) Tile(p Product) (rows, columns int) {
 			cost := float64(vectors/w)*strip(w) + strip(vectors%w)
 			// Tiles that straddle a triangle's diagonal are computed whole.
 			if p.Range != nil {
-				cost *= 1 + float64(h)/float64(p.M)
+				cost *= 1 + float64(h)/float64(max(p.K, 1))
 			}
 			if p.Skip != nil {
 				cost *= 1 + float64(h)/float64(p.M) + float64(w)/float64(vectors)
