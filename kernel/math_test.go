@@ -15,7 +15,7 @@ import (
 	"github.com/kiln/kiln/kernel"
 )
 
-var mathStride = flag.Uint64("math.stride", 9973, "test every nth float32; 1 takes minutes for each function")
+var mathStride = flag.Uint64("math.stride", 9973, "test every nth float32, and other samples in proportion")
 
 type mathFloat interface{ float32 | float64 }
 
@@ -185,6 +185,34 @@ func TestMathReachesItsLimitsExactly(t *testing.T) {
 		got := evaluateEverywhere(t, unaryMath(c.apply), floatsAs[float32](c.xs))
 		if !slices.Equal(got, floatsAs[float32](c.want)) {
 			t.Errorf("F32 at %v: got %v, want %v", c.xs, got, c.want)
+		}
+	}
+}
+
+// The builder folds the bits of constants, and masks the variables of a block.
+func TestMathOfConstantsAndInSomeLanes(t *testing.T) {
+	checkEveryContext(t, []float32{0.75, 3e9, -2, 1e-40})
+	checkEveryContext(t, []float64{0.75, 3e200, -2, 1e-310})
+}
+
+func checkEveryContext[T mathFloat](t *testing.T, xs []T) {
+	for _, f := range mathFunctions {
+		want := evaluateEverywhere(t, unaryMath(f.apply), xs)
+		for i, x := range xs {
+			constant, masked := make([]T, 1), make([]T, len(xs))
+			kerneltest.EachDevice(t, func(t *testing.T, d device.Device) {
+				err := kerneltest.Run(t, d, func(k *kernel.Builder, args []*kernel.Buffer) {
+					out, in, one := args[0], args[1], args[2]
+					k.Each(in.Shape(), func(at kernel.Index) {
+						v := in.Load(at...)
+						k.If(v.Equal(float64(x)), func() { out.Store(f.apply(v), at...) })
+					})
+					k.Each(one.Shape(), func(at kernel.Index) { one.Store(f.apply(k.Const(in.DType(), float64(x))), at...) })
+				}, append(mathArgs(masked, xs), mathArgs(constant)...)...)
+				if err != nil || errorInULPs(constant[0], float64(want[i])) != 0 || errorInULPs(masked[i], float64(want[i])) != 0 {
+					t.Errorf("%s(%v) is %v of a constant and %v in one lane, want %v (%v)", f.name, x, constant[0], masked[i], want[i], err)
+				}
+			})
 		}
 	}
 }
