@@ -29,9 +29,11 @@ type Product struct {
 	// tiles. Prefetches made there overlap with the arithmetic.
 	Meanwhile func(step Value)
 	Steps     int
-	// Ahead, if set, is run at each p of the tile whose first row is i. One
-	// prefetch there streams memory in more smoothly than a burst of them.
+	// Ahead, if set, is run at each p of the tile whose first row is i, or only
+	// at multiples of Every. A few prefetches there stream memory in more
+	// smoothly than a burst of them.
 	Ahead func(i, p Value)
+	Every int
 }
 
 // Product computes a matrix product within a task, a tile at a time. It
@@ -112,10 +114,7 @@ func (k *Builder) multiplyTile(p Product, zero, i, j Value, rows, columns int) {
 		from, to = p.Range(i, rows)
 		from, to = from.Max(0), to.Min(p.K)
 	}
-	k.For(from, to, func(at Value) {
-		if p.Ahead != nil {
-			p.Ahead(i, at)
-		}
+	k.eachStep(p, i, from, to, func(at Value) {
 		b := make([]Value, vectors)
 		for v := range b {
 			b[v] = vector(v, func(j Value) Value { return p.B(at, j) })
@@ -131,6 +130,26 @@ func (k *Builder) multiplyTile(p Product, zero, i, j Value, rows, columns int) {
 		start := s % vectors * k.lanes
 		k.Vector(j.Add(start), columns-start, func(j Value) { p.Done(sum.Get(), i.Add(s/vectors), j) })
 	}
+}
+
+// eachStep is the loop over p of the tile at row i, with its calls of Ahead.
+func (k *Builder) eachStep(p Product, i, from, to Value, step func(at Value)) {
+	if p.Ahead == nil {
+		k.For(from, to, step)
+		return
+	}
+	if p.Every <= 1 {
+		k.For(from, to, func(at Value) {
+			p.Ahead(i, at)
+			step(at)
+		})
+		return
+	}
+	k.For(0, (p.K+p.Every-1)/p.Every, func(stretch Value) {
+		first := stretch.Mul(p.Every)
+		p.Ahead(i, first)
+		k.For(first.Max(from), first.Add(p.Every).Min(to), step)
+	})
 }
 
 // Transposed hands load(i, j) to store(v, i, j) for every i below rows and j
