@@ -1,0 +1,159 @@
+package kiln
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
+	"sync"
+
+	"github.com/kiln/kiln/internal/cpu"
+	"github.com/kiln/kiln/internal/errs"
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/plan"
+)
+
+// Device is where tensors are computed. A tensor that has not been placed with
+// To follows those that it is combined with, or else uses the default device:
+// the CPU, with the instruction set that KILN_CPU names (avx512, avx2 or
+// interp) or the best there is, and without fusion if KILN_FUSE is 0.
+type Device struct{ config graph.Device }
+
+// devices holds the one *Device of each configuration, so that pointers compare.
+var devices sync.Map
+
+func intern(config graph.Device) *Device {
+	d, _ := devices.LoadOrStore(config, &Device{config})
+	return d.(*Device)
+}
+
+// OpenDevice returns a device by name: "auto" or "cpu" for the default, or
+// "cpu:avx512", "cpu:avx2" or "cpu:interp".
+func OpenDevice(name string) (*Device, error) {
+	kind, isa, _ := strings.Cut(name, ":")
+	switch {
+	case kind == "cuda" || kind == "webgpu":
+		return nil, fmt.Errorf("device %s: this version of Kiln runs on CPUs only", name)
+	case kind != "cpu" && name != "auto":
+		return nil, fmt.Errorf("unknown device %q; use auto, cpu or cpu:%s", name, strings.Join(cpu.ISAs(), ", cpu:"))
+	case isa == "":
+		return defaultDevice()
+	}
+	return openCPU(isa)
+}
+
+var defaultDevice = sync.OnceValues(func() (*Device, error) {
+	d, err := openCPU(os.Getenv("KILN_CPU"))
+	if err != nil {
+		return nil, fmt.Errorf("KILN_CPU: %w", err)
+	}
+	return d, nil
+})
+
+func openCPU(isa string) (*Device, error) {
+	dev, err := cpu.Open(isa)
+	if err != nil {
+		return nil, err
+	}
+	return intern(graph.Device{Device: dev, Unfused: os.Getenv("KILN_FUSE") == "0"}), nil
+}
+
+// DeviceInfo describes a device that Kiln knows of.
+type DeviceInfo struct {
+	Name        string
+	Description string // empty if it is missing
+	Err         error  // why it is missing
+}
+
+// Devices lists every device that Kiln knows of, whether it is there or not.
+func Devices() (list []DeviceInfo) {
+	names := []string{}
+	for _, isa := range cpu.ISAs() {
+		names = append(names, "cpu:"+isa)
+	}
+	preferred, _ := defaultDevice()
+	for _, name := range append(names, "cuda", "webgpu") {
+		d, err := OpenDevice(name)
+		info := DeviceInfo{Name: name, Err: err}
+		if err == nil {
+			info.Description = fmt.Sprintf("%d threads, %d-bit vectors", runtime.GOMAXPROCS(0), 8*d.config.Target().VectorBytes)
+		}
+		if err == nil && d == preferred {
+			info.Description += ", the default"
+		}
+		list = append(list, info)
+	}
+	return list
+}
+
+// Name returns the name that opens the device.
+func (d *Device) Name() string { return d.config.Name() }
+
+// Unfused returns the device with fusion off: each op is a kernel of its own.
+// Results have the same bits.
+func (d *Device) Unfused() *Device {
+	config := d.config
+	config.Unfused = true
+	return intern(config)
+}
+
+// Unkerneled returns the device on which custom ops run their definitions and
+// not their kernels or backward rules, which is how to test those.
+func (d *Device) Unkerneled() *Device {
+	config := d.config
+	config.Unkerneled = true
+	return intern(config)
+}
+
+// To returns t on a device.
+func (t *Tensor) To(d *Device) *Tensor {
+	if t.given("to"); d == nil {
+		panic(errs.New("to", "the device is nil"))
+	}
+	return t.placed(&d.config)
+}
+
+func (t *Tensor) placed(on *graph.Device) *Tensor {
+	if t.n.Device == on {
+		return t
+	}
+	moved := t.alias("to", t.shape(), func(b *Backward) []*Tensor {
+		return []*Tensor{b.Grads[0].placed(b.Inputs[0].n.Device)}
+	})
+	moved.n.Device = on
+	return moved
+}
+
+// commonDevice returns the device of the first node that has one, or the default.
+func commonDevice(nodes []*graph.Node) *graph.Device {
+	for _, n := range nodes {
+		if n.Device != nil {
+			return n.Device
+		}
+	}
+	d, err := defaultDevice()
+	if err != nil {
+		panic(errs.New("device", "%v", err))
+	}
+	return &d.config
+}
+
+func deviceOf(n *graph.Node) *graph.Device { return commonDevice([]*graph.Node{n}) }
+
+// Stats counts what Kiln has done in this process.
+type Stats struct {
+	LiveBytes int64 // held in large arrays, some of which may be awaiting collection
+	PeakBytes int64 // the most LiveBytes since ResetPeak
+	Launches  int64 // kernels run
+	Kernels   int64 // kernels compiled
+	Plans     int64 // graphs planned
+}
+
+// ReadStats returns the present counts.
+func ReadStats() Stats {
+	s := cpu.ReadStats()
+	return Stats{LiveBytes: s.LiveBytes, PeakBytes: s.PeakBytes, Launches: s.Launches, Kernels: s.Kernels, Plans: plan.Made()}
+}
+
+// ResetPeak reclaims unreachable tensors, and lowers PeakBytes to what is left.
+func ResetPeak() { cpu.ResetPeak() }

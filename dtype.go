@@ -1,0 +1,100 @@
+package kiln
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+
+	"github.com/x448/float16"
+
+	"github.com/kiln/kiln/internal/dtype"
+	"github.com/kiln/kiln/internal/errs"
+)
+
+// DType is the type of a tensor's elements. Its methods are String, Size,
+// IsFloat, IsInteger, and Computed, the type that arithmetic on it is done in.
+type DType = dtype.DType
+
+// The element types. An op on two of them gives the later one, except that F16
+// with BF16 gives F32.
+const (
+	Bool = dtype.Bool
+	U8   = dtype.U8
+	I32  = dtype.I32
+	I64  = dtype.I64
+	F16  = dtype.F16
+	BF16 = dtype.BF16
+	F32  = dtype.F32
+	F64  = dtype.F64
+)
+
+// ParseDType returns the type with a name such as "f32" or "bool".
+func ParseDType(name string) (DType, error) {
+	for t := Bool; t <= F64; t++ {
+		if t.String() == name {
+			return t, nil
+		}
+	}
+	return 0, fmt.Errorf("unknown dtype %q; use f32, f64, bf16, f16, i32, i64, u8 or bool", name)
+}
+
+// Element is a Go type that matches a DType.
+type Element interface {
+	bool | uint8 | int32 | int64 | float32 | float64
+}
+
+func dtypeOf[T Element]() DType {
+	switch any(*new(T)).(type) {
+	case bool:
+		return Bool
+	case uint8:
+		return U8
+	case int32:
+		return I32
+	case int64:
+		return I64
+	case float32:
+		return F32
+	}
+	return F64
+}
+
+// decode returns the element at the start of data.
+func decode(t DType, data []byte) float64 {
+	order := binary.LittleEndian
+	switch t {
+	case I32:
+		return float64(int32(order.Uint32(data)))
+	case I64:
+		return float64(int64(order.Uint64(data)))
+	case F16:
+		return float64(float16.Frombits(order.Uint16(data)).Float32())
+	case BF16:
+		return float64(math.Float32frombits(uint32(order.Uint16(data)) << 16))
+	case F32:
+		return float64(math.Float32frombits(order.Uint32(data)))
+	case F64:
+		return math.Float64frombits(order.Uint64(data))
+	}
+	return float64(data[0])
+}
+
+// floatOf returns t if it is a float type, and otherwise F32.
+func floatOf(t DType) DType {
+	if t.IsFloat() {
+		return t
+	}
+	return F32
+}
+
+func requireDType(op string, t DType) {
+	if !t.Valid() {
+		panic(errs.New(op, "%v is not a dtype", t))
+	}
+}
+
+func requireBool(op string, t *Tensor) {
+	if t.given(op).DType() != Bool {
+		panic(errs.New(op, "needs a bool tensor, not %s", t.describe()))
+	}
+}

@@ -1,0 +1,125 @@
+package kiln
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/kiln/kiln/internal/errs"
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/kernel"
+)
+
+// Take returns the slices of t at the given positions along an axis, which the
+// axes of indices replace. An index that is negative or too large is an error.
+func (t *Tensor) Take(axis int, indices *Tensor) *Tensor {
+	axis = t.axis("take", axis)
+	rows, picks := t.forEverySlice("take", axis, indices)
+	return gather(rows, picks).Reshape(t.shapeWith(axis, indices.shape()...)...)
+}
+
+// TakeAlong returns the element of t at the position that each index gives
+// along an axis. The other axes of indices are broadcast to those of t.
+func (t *Tensor) TakeAlong(axis int, indices *Tensor) *Tensor {
+	axis = t.axis("takealong", axis)
+	rows, picks := t.forEachElement("takealong", axis, indices)
+	return gather(rows, picks).Reshape(t.shapeWith(axis, picks.Dim(1))...)
+}
+
+// IndexAdd returns t with updates added to the slices that Take would return.
+// Updates to one place are added in order, so the result is reproducible.
+func (t *Tensor) IndexAdd(axis int, indices, updates *Tensor) *Tensor {
+	axis = t.axis("indexadd", axis)
+	rows, picks := t.forEverySlice("indexadd", axis, indices)
+	return t.scattered("indexadd", rows, picks, updates, t.shapeWith(axis, indices.shape()...))
+}
+
+// ScatterAdd returns t with updates added to the elements that TakeAlong would
+// return. Updates to one place are added in order.
+func (t *Tensor) ScatterAdd(axis int, indices, updates *Tensor) *Tensor {
+	axis = t.axis("scatteradd", axis)
+	rows, picks := t.forEachElement("scatteradd", axis, indices)
+	return t.scattered("scatteradd", rows, picks, updates, t.shapeWith(axis, picks.Dim(1)))
+}
+
+// forEverySlice returns t as [outer, n, inner], and indices as [outer, m, inner].
+func (t *Tensor) forEverySlice(op string, axis int, indices *Tensor) (rows, picks *Tensor) {
+	requireIndices(op, indices)
+	outer, n, inner := t.around(axis)
+	return t.Reshape(outer, n, inner), indices.Reshape(indices.Size(), 1).BroadcastTo(outer, indices.Size(), inner)
+}
+
+// forEachElement is like forEverySlice, for indices that have t's axes.
+func (t *Tensor) forEachElement(op string, axis int, indices *Tensor) (rows, picks *Tensor) {
+	requireIndices(op, indices)
+	if indices.Rank() != t.Rank() || !indices.broadcastsTo(t.shapeWith(axis, indices.Dim(axis))) {
+		panic(errs.New(op, "the indices %s do not match %s apart from axis %d", indices.describe(), t.describe(), axis))
+	}
+	outer, n, inner := t.around(axis)
+	m := indices.Dim(axis)
+	return t.Reshape(outer, n, inner), indices.BroadcastTo(t.shapeWith(axis, m)...).Reshape(outer, m, inner)
+}
+
+func (t *Tensor) broadcastsTo(shape []int) bool {
+	both, ok := broadcastShapes(t.shape(), shape)
+	return ok && slices.Equal(both, shape)
+}
+
+func requireIndices(op string, indices *Tensor) {
+	if !indices.given(op).DType().IsInteger() {
+		panic(errs.New(op, "indices must be integers, not %s", indices.describe()))
+	}
+}
+
+// checkedPosition returns at with its middle index replaced by the one in
+// picks, and whether that is below n.
+func checkedPosition(k *kernel.Builder, picks *kernel.Buffer, at kernel.Index, n int) (kernel.Index, kernel.Value) {
+	i := picks.Load(at...).Cast(I64)
+	ok := i.GreaterEqual(0).And(i.Less(n))
+	k.Check(ok, fmt.Sprintf("an index is out of range for an axis of size %d", n))
+	return kernel.Index{at[0], i, at[2]}, ok
+}
+
+func gather(rows, picks *Tensor) *Tensor {
+	return record(&graph.Op{
+		Name: "take", Kind: graph.Indexed, Inputs: []*graph.Node{rows.node(), picks.node()},
+		Element: func(k *kernel.Builder, in []*kernel.Buffer, at kernel.Index) kernel.Value {
+			from, _ := checkedPosition(k, in[1], at, in[0].Dim(1))
+			return in[0].LoadOr(0, from...)
+		},
+		Gradient: func(b *Backward) []*Tensor {
+			return []*Tensor{scatter(zerosLike(b.Inputs[0]), b.Inputs[1], b.Grads[0]), nil}
+		},
+	}, rows.DType(), picks.shape())
+}
+
+func (t *Tensor) scattered(op string, rows, picks, updates *Tensor, shape []int) *Tensor {
+	dt := numeric(op, t, updates)
+	if !updates.broadcastsTo(shape) {
+		panic(errs.New(op, "the updates %s do not broadcast to %v", updates.describe(), shape))
+	}
+	return scatter(rows.Cast(dt), picks, updates.Cast(dt).BroadcastTo(shape...).Reshape(picks.shape()...)).Reshape(t.shape()...)
+}
+
+func scatter(rows, picks, updates *Tensor) *Tensor {
+	return recordKernel(&graph.Op{
+		Name: "scatter", Inputs: []*graph.Node{rows.node(), picks.node(), updates.node()},
+		Kernel: scatterKernel, ReadsOnce: everyInput,
+		Gradient: func(b *Backward) []*Tensor { return []*Tensor{b.Grads[0], nil, gather(b.Grads[0], b.Inputs[1])} },
+	}, rows.DType(), rows.shape()...)
+}
+
+// scatterKernel gives each column to one lane, which applies its updates in
+// order; so nothing is atomic.
+func scatterKernel(k *kernel.Builder, in, out []*kernel.Buffer) {
+	rows, picks, updates := in[0], in[1], in[2]
+	sums := k.Temp(rows.DType().Computed(), rows.Shape()...)
+	k.Each(rows.Shape(), func(at kernel.Index) { sums.Store(rows.Load(at...), at...) })
+	k.Each([]int{rows.Dim(0), rows.Dim(2)}, func(column kernel.Index) {
+		k.For(0, picks.Dim(1), func(j kernel.Value) {
+			from := kernel.Index{column[0], j, column[1]}
+			to, ok := checkedPosition(k, picks, from, rows.Dim(1))
+			k.If(ok, func() { sums.Store(sums.Load(to...).Add(updates.Load(from...)), to...) })
+		})
+	})
+	k.Each(rows.Shape(), func(at kernel.Index) { out[0].Store(sums.Load(at...), at...) })
+}

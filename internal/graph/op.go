@@ -1,0 +1,44 @@
+package graph
+
+import "github.com/kiln/kiln/kernel"
+
+// Kind says how an op reads its inputs, which is all that planning needs.
+type Kind uint8
+
+// The kinds of op.
+const (
+	Scalar    Kind = iota // one number, passed at run time
+	Pointwise             // Compute of the inputs' elements at the same place, with broadcasting
+	Reshape               // its input's elements, in the same order
+	View                  // Element is one element of its input
+	Indexed               // Element reads its inputs anywhere
+	Concat                // its inputs, joined along the axis Params[0]
+	Call                  // Kernel makes its Results
+	Result                // result number Params[0] of Call
+)
+
+// Op is how a node is computed. Two ops with equal Name, Params, Identity and
+// types must compute the same thing: that is what plans are cached by. Which
+// of the other fields are set depends on Kind.
+type Op struct {
+	Name     string
+	Kind     Kind
+	Params   []int
+	Identity uint64 // a hash of a custom op's type and fields
+	Inputs   []*Node
+
+	Bits      uint64 // a Scalar's value
+	Compute   func(k *kernel.Builder, x []kernel.Value) kernel.Value
+	Element   func(k *kernel.Builder, in []*kernel.Buffer, at kernel.Index) kernel.Value
+	Kernel    func(k *kernel.Builder, in, out []*kernel.Buffer)
+	ReadsOnce func(input int) bool // nil if Kernel may read any input many times
+	Results   []*Node
+
+	// Call is the node that this one is a result of, and that gradients flow
+	// to. If the call has no kernel, this node is a Reshape of its definition.
+	Call *Node
+	// Siblings are evaluated together with the node, which is among them.
+	Siblings []*Node
+	// Gradient is the derivative rule, whose type is up to package kiln.
+	Gradient any
+}

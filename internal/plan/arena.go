@@ -1,0 +1,63 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+)
+
+// storage says where an array lies when a plan runs.
+type storage struct {
+	place place
+	slot  int // which leaf, scalar or root; in the arena, the offset
+	bytes int
+
+	first, last int // in the arena: the steps between which it is live, counted from 1
+}
+
+type place uint8
+
+const (
+	arena place = iota
+	leafMemory
+	scalarTable
+	rootMemory
+)
+
+const cacheLine = 64
+
+// layOut gives arrays that are never live together the same part of the arena,
+// and returns its size. The largest are placed first, each as low as it fits.
+func layOut(steps []*step) (size int) {
+	var all []*storage
+	for i, st := range steps {
+		for _, s := range st.args {
+			if s.place != arena {
+				continue
+			}
+			if s.last == 0 {
+				s.first, all = i+1, append(all, s)
+			}
+			s.last = i + 1
+		}
+	}
+	slices.SortStableFunc(all, func(a, b *storage) int { return cmp.Compare(b.bytes, a.bytes) })
+
+	var placed []*storage // by offset
+	for _, s := range all {
+		for _, other := range placed {
+			if other.slot >= s.end() {
+				break
+			}
+			if other.first <= s.last && s.first <= other.last {
+				s.slot = max(s.slot, other.end())
+			}
+		}
+		i, _ := slices.BinarySearchFunc(placed, s.slot, func(p *storage, offset int) int { return cmp.Compare(p.slot, offset) })
+		placed, size = slices.Insert(placed, i, s), max(size, s.end())
+	}
+	return size
+}
+
+// end leaves a line spare, so that arrays whose size is a power of two do not
+// all fall on the same cache sets.
+func (s *storage) end() int { return s.slot + (s.bytes+2*cacheLine-1)&^(cacheLine-1) }

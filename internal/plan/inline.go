@@ -1,0 +1,120 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/kiln/kiln/internal/graph"
+)
+
+// uses summarises where a value would be computed if it were inlined.
+type uses struct {
+	reader   *value // the nearest consumer that is not inlined, or a view on the way to it
+	repeated bool   // some element would be computed more than once
+	depth    int    // the most inlined ops between it and a reader
+}
+
+const (
+	// maxDepth cuts long chains, which keeps kernels small and lets the pieces
+	// of an unrolled loop share one.
+	maxDepth = 48
+	// maxFreeOps is the most ops that are recomputed rather than loaded, if
+	// they read no array.
+	maxFreeOps = 6
+)
+
+// chooseAnchors decides which values are computed once and which are inlined
+// into their consumers. Views cost nothing, so they are always inlined; other
+// ops are if that computes each element once.
+func (b *builder) chooseAnchors() {
+	free := b.freeValues()
+	for _, v := range slices.Backward(b.values) {
+		isView := v.is(graph.View) || v.is(graph.Reshape)
+		switch {
+		case v.storage != nil || v.concat != nil || v.is(graph.Call) || v.is(graph.Concat) || v.uses.depth > maxDepth:
+			v.anchored = true
+		case !isView:
+			v.anchored = b.device.Unfused || v.uses.repeated && !free[v]
+		}
+		through := v.uses
+		if through.depth++; v.anchored {
+			through = uses{reader: v}
+		} else if isView {
+			through.reader = v
+		}
+		for i, in := range v.inputs {
+			use := through
+			use.repeated = use.repeated || v.rereads(i)
+			in.uses.merge(use)
+		}
+	}
+}
+
+func (u *uses) merge(other uses) {
+	u.repeated = u.repeated || other.repeated || u.reader != nil && u.reader != other.reader
+	u.reader, u.depth = other.reader, max(u.depth, other.depth)
+}
+
+// rereads reports whether computing all of v may read an element of an input twice.
+func (v *value) rereads(input int) bool {
+	switch v.op.Kind {
+	case graph.Call:
+		return v.op.ReadsOnce == nil || !v.op.ReadsOnce(input)
+	case graph.Indexed:
+		return true
+	}
+	return v.inputs[input].size < v.size
+}
+
+// freeValues finds the short expressions of positions and scalars, such as a
+// triangular mask.
+func (b *builder) freeValues() map[*value]bool {
+	free, ops := map[*value]bool{}, map[*value]int{}
+	for _, v := range b.values {
+		if v.is(graph.Call) || v.is(graph.Concat) || v.is(graph.Indexed) && len(v.inputs) > 0 {
+			continue
+		}
+		count := 0
+		if v.is(graph.Pointwise) {
+			count = 1
+		}
+		readsArray := false
+		for _, in := range v.inputs {
+			readsArray = readsArray || !free[in] && (in.op != nil || in.storage.place != scalarTable)
+			count += ops[in]
+		}
+		if !readsArray && count <= maxFreeOps {
+			free[v], ops[v] = true, count
+		}
+	}
+	return free
+}
+
+// source is a value that is not inlined, as something reads it.
+type source struct {
+	*value
+	aligned bool // element n is read only to compute element n
+}
+
+// sources returns what computing v loads, and the names of the ops it inlines.
+func (v *value) sources() (found []source, names []string) {
+	seen := map[source]bool{}
+	var visit func(v *value, aligned bool)
+	visit = func(v *value, aligned bool) {
+		for _, in := range v.inputs {
+			s := source{in, aligned && in.size == v.size && (v.is(graph.Pointwise) || v.is(graph.Reshape))}
+			if seen[s] {
+				continue
+			}
+			if seen[s] = true; in.anchored || in.op == nil {
+				found = append(found, s)
+			} else {
+				visit(in, s.aligned)
+			}
+		}
+		if !v.is(graph.View) && !v.is(graph.Reshape) {
+			names = append(names, v.op.Name)
+		}
+	}
+	visit(v, true)
+	return found, names
+}

@@ -1,0 +1,132 @@
+package plan
+
+import (
+	"encoding/binary"
+
+	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/internal/graph"
+)
+
+// Snapshot is the pending graph under some roots, frozen so that other
+// goroutines may go on evaluating its nodes.
+type Snapshot struct {
+	Roots   []*graph.Node
+	Leaves  []*graph.Node
+	Memory  []*device.Memory // of each leaf; nil for an input of a trace
+	Scalars []uint64
+
+	entries []entry // inputs before their consumers
+	index   map[*graph.Node]int
+	key     []byte
+}
+
+type entry struct {
+	node *graph.Node
+	op   *graph.Op // nil for a leaf
+	slot int       // in Leaves or Scalars
+}
+
+// Add makes a node one of the roots.
+func (s *Snapshot) Add(root *graph.Node) {
+	i := s.visit(root)
+	s.Roots = append(s.Roots, root)
+	s.key = binary.AppendUvarint(append(s.key, 'r'), uint64(i))
+}
+
+// Key returns what tells this graph from others, apart from the values of its
+// leaves and scalars.
+func (s *Snapshot) Key() string { return string(s.key) }
+
+// Pending yields the nodes that are yet to be computed, inputs first. Those
+// that roots added meanwhile bring in are yielded too.
+func (s *Snapshot) Pending(yield func(*graph.Node, *graph.Op) bool) {
+	for i := 0; i < len(s.entries); i++ {
+		if e := s.entries[i]; e.op != nil && !yield(e.node, e.op) {
+			return
+		}
+	}
+}
+
+// find returns the number of a node's entry, or -1.
+func (s *Snapshot) find(n *graph.Node) int {
+	if s.index == nil {
+		for i := range s.entries {
+			if s.entries[i].node == n {
+				return i
+			}
+		}
+	} else if i, ok := s.index[n]; ok {
+		return i
+	}
+	return -1
+}
+
+// searchLimit is the most entries that are searched rather than hashed.
+const searchLimit = 24
+
+func (s *Snapshot) visit(n *graph.Node) int {
+	if i := s.find(n); i >= 0 {
+		return i
+	}
+	e := entry{node: n, op: n.Op()}
+	if m := n.Memory(); m != nil || e.op == nil {
+		e.op, e.slot = nil, len(s.Leaves)
+		s.Leaves, s.Memory = append(s.Leaves, n), append(s.Memory, m)
+		s.key = append(s.key, 'l')
+	} else {
+		s.visitOp(&e)
+	}
+	s.key = append(s.key, byte(n.DType))
+	s.putInts(n.Shape)
+
+	s.entries = append(s.entries, e)
+	if s.index == nil && len(s.entries) > searchLimit {
+		s.index = make(map[*graph.Node]int, 8*searchLimit)
+		for i, e := range s.entries {
+			s.index[e.node] = i
+		}
+	} else if s.index != nil {
+		s.index[n] = len(s.entries) - 1
+	}
+	return len(s.entries) - 1
+}
+
+func (s *Snapshot) visitOp(e *entry) {
+	op := e.op
+	inputs := make([]int, 0, 8)
+	for _, in := range operands(op) {
+		inputs = append(inputs, s.visit(in))
+	}
+	if op.Kind == graph.Scalar {
+		e.slot = len(s.Scalars)
+		s.Scalars = append(s.Scalars, op.Bits)
+	}
+	s.key = append(append(s.key, 'o', byte(op.Kind), byte(len(op.Name))), op.Name...)
+	s.key = binary.AppendUvarint(s.key, op.Identity)
+	s.putInts(op.Params)
+	s.putInts(inputs)
+}
+
+func (s *Snapshot) putInts(numbers []int) {
+	s.key = binary.AppendUvarint(s.key, uint64(len(numbers)))
+	for _, n := range numbers {
+		s.key = binary.AppendVarint(s.key, int64(n))
+	}
+}
+
+// reset empties the snapshot and keeps its capacity.
+func (s *Snapshot) reset() {
+	clear(s.Roots)
+	clear(s.Leaves)
+	clear(s.Memory)
+	clear(s.entries)
+	*s = Snapshot{s.Roots[:0], s.Leaves[:0], s.Memory[:0], s.Scalars[:0], s.entries[:0], nil, s.key[:0]}
+}
+
+// operands returns the nodes that must be computed before op's.
+func operands(op *graph.Op) []*graph.Node {
+	if op.Kind == graph.Result {
+		return []*graph.Node{op.Call}
+	}
+	return op.Inputs
+}

@@ -1,0 +1,114 @@
+// Package reduce holds the kernels that combine elements along the middle axis
+// of an array [outer, n, inner]. The order in which they do so depends on that
+// shape alone: not on the target, the threads or what is fused in.
+package reduce
+
+import "github.com/kiln/kiln/kernel"
+
+// Monoid is a way to combine elements.
+type Monoid struct {
+	Identity kernel.Operand
+	Combine  func(kernel.Value, kernel.Operand) kernel.Value
+}
+
+const (
+	shortRow    = 8   // below this, a row is not worth spreading over lanes
+	narrow      = 64  // below this, a task holds one vector of columns in a register
+	taskColumns = 512 // otherwise it holds this many in memory
+)
+
+// blockSize bounds each running result, for accuracy and to make tasks.
+func blockSize(inner int) int {
+	if inner == 1 {
+		return 8192
+	}
+	return 256
+}
+
+// Blocks returns how many results Kernel leaves of n elements. It is applied
+// again until one is left.
+func Blocks(n, inner int) int { return max(ceilDiv(n, blockSize(inner)), 1) }
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }
+
+// Kernel reduces x [outer, n, inner] to y [outer, Blocks(n, inner), inner].
+func Kernel(k *kernel.Builder, m Monoid, x, y *kernel.Buffer) {
+	r := reduction{k, m, x, y}
+	switch n, inner := x.Dim(1), x.Dim(2); {
+	case inner == 1 && n >= shortRow:
+		r.rows()
+	case inner >= narrow && n > shortRow:
+		r.columnBlocks()
+	default:
+		r.columns()
+	}
+}
+
+type reduction struct {
+	k *kernel.Builder
+	Monoid
+	x, y *kernel.Buffer
+}
+
+func (r reduction) identity() kernel.Value { return r.k.Const(r.x.DType(), r.Identity) }
+
+func (r reduction) rows() {
+	k, n := r.k, r.x.Dim(1)
+	combine := func(a, b kernel.Value) kernel.Value { return r.Combine(a, b) }
+	k.Parallel(r.y.Shape(), func(at kernel.Index) {
+		k.Block(n, blockSize(1), at[1], func(start kernel.Value, count int) {
+			r.y.Store(k.Fold(count, r.identity(), combine, func(i kernel.Value) kernel.Value {
+				return r.x.Load(at[0], start.Add(i), at[2])
+			}), at...)
+		})
+	})
+}
+
+// span returns the rows of x that make row number block of y.
+func (r reduction) span(block kernel.Value) (from, to kernel.Value) {
+	size := blockSize(r.x.Dim(2))
+	from = block.Mul(size)
+	return from, from.Add(size).Min(r.x.Dim(1))
+}
+
+func (r reduction) columns() {
+	k := r.k
+	k.Each(r.y.Shape(), func(at kernel.Index) {
+		running := k.Var(r.identity())
+		from, to := r.span(at[1])
+		k.For(from, to, func(i kernel.Value) {
+			x := r.x.Load(at[0], i, at[2])
+			running.Set(r.Combine(running.Get(), x))
+		})
+		r.y.Store(running.Get(), at...)
+	})
+}
+
+// columnBlocks gives the results of columns, but reads x a row at a time.
+func (r reduction) columnBlocks() {
+	k, inner := r.k, r.x.Dim(2)
+	k.Parallel([]int{r.y.Dim(0), r.y.Dim(1), ceilDiv(inner, taskColumns)}, func(task kernel.Index) {
+		running := k.Local(r.x.DType(), taskColumns)
+		k.Block(inner, taskColumns, task[2], func(left kernel.Value, width int) {
+			k.Across(width, func(j kernel.Value) { running.Store(r.identity(), j) })
+			from, to := r.span(task[1])
+			k.For(from, to, func(i kernel.Value) {
+				k.Across(width, func(j kernel.Value) {
+					running.Store(r.Combine(running.Load(j), r.x.Load(task[0], i, left.Add(j))), j)
+				})
+			})
+			k.Across(width, func(j kernel.Value) { r.y.Store(running.Load(j), task[0], task[1], left.Add(j)) })
+		})
+	})
+}
+
+// CumSum stores the running sums of x in y.
+func CumSum(k *kernel.Builder, x, y *kernel.Buffer) {
+	k.Each([]int{x.Dim(0), x.Dim(2)}, func(at kernel.Index) {
+		sum := k.Var(k.Const(x.DType(), 0))
+		k.For(0, x.Dim(1), func(i kernel.Value) {
+			sum.Set(x.Load(at[0], i, at[1]).Add(sum.Get()))
+			y.Store(sum.Get(), at[0], i, at[1])
+		})
+	})
+}

@@ -1,0 +1,121 @@
+package kiln
+
+import (
+	"math"
+
+	"github.com/kiln/kiln/kernel"
+)
+
+// function records a unary op on floats; integers become F32.
+func (t *Tensor) function(name string, f func(kernel.Value) kernel.Value, slope func(g, x, y *Tensor) *Tensor) *Tensor {
+	return t.unary(name, floatOf(t.given(name).DType()), f, slope)
+}
+
+// widened computes f in the type that t is computed in, and rounds once.
+func (t *Tensor) widened(name string, f func(x *Tensor) *Tensor) *Tensor {
+	dt := floatOf(t.given(name).DType())
+	return f(t.Cast(dt.Computed())).Cast(dt)
+}
+
+// Sqrt returns the square root.
+func (t *Tensor) Sqrt() *Tensor {
+	return t.function("sqrt", kernel.Value.Sqrt, func(g, _, y *Tensor) *Tensor { return g.Div(y.Add(y)) })
+}
+
+// Rsqrt returns 1 / sqrt(t).
+func (t *Tensor) Rsqrt() *Tensor {
+	return t.widened("rsqrt", func(x *Tensor) *Tensor { return x.Sqrt().Reciprocal() })
+}
+
+// Pow returns t to the power y. Integers are raised as F32.
+func (t *Tensor) Pow(y Operand) *Tensor {
+	dt := floatOf(promote("pow", t, y))
+	if y == 2 || y == 2.0 {
+		return t.Cast(dt).Square()
+	}
+	return t.binary("pow", dt, y, kernel.Value.Pow, func(g, x, y, z *Tensor) (dx, dy *Tensor) {
+		dx = Where(y.Equal(0), 0, g.Mul(y).Mul(x.Pow(y.Sub(1))))
+		dy = Where(x.Equal(0).And(y.GreaterEqual(0)), 0, g.Mul(z).Mul(x.Log()))
+		return dx, dy
+	})
+}
+
+// Exp returns e to the power t.
+func (t *Tensor) Exp() *Tensor {
+	return t.function("exp", kernel.Value.Exp, func(g, _, y *Tensor) *Tensor { return g.Mul(y) })
+}
+
+// Expm1 returns exp(t) - 1, accurately near zero.
+func (t *Tensor) Expm1() *Tensor {
+	return t.function("expm1", kernel.Value.Expm1, func(g, x, _ *Tensor) *Tensor { return g.Mul(x.Exp()) })
+}
+
+// Log returns the natural logarithm.
+func (t *Tensor) Log() *Tensor {
+	return t.function("log", kernel.Value.Log, func(g, x, _ *Tensor) *Tensor { return g.Div(x) })
+}
+
+// Log1p returns log(1 + t), accurately near zero.
+func (t *Tensor) Log1p() *Tensor {
+	return t.function("log1p", kernel.Value.Log1p, func(g, x, _ *Tensor) *Tensor { return g.Div(x.Add(1)) })
+}
+
+// Sin returns the sine.
+func (t *Tensor) Sin() *Tensor {
+	return t.function("sin", kernel.Value.Sin, func(g, x, _ *Tensor) *Tensor { return g.Mul(x.Cos()) })
+}
+
+// Cos returns the cosine.
+func (t *Tensor) Cos() *Tensor {
+	return t.function("cos", kernel.Value.Cos, func(g, x, _ *Tensor) *Tensor { return g.Mul(x.Sin().Neg()) })
+}
+
+// Tanh returns the hyperbolic tangent.
+func (t *Tensor) Tanh() *Tensor {
+	return t.function("tanh", kernel.Value.Tanh, func(g, _, y *Tensor) *Tensor { return g.Mul(y.Neg().MulAdd(y, 1)) })
+}
+
+// Erf returns the error function.
+func (t *Tensor) Erf() *Tensor {
+	return t.function("erf", kernel.Value.Erf, func(g, x, _ *Tensor) *Tensor {
+		return g.Mul(x.Square().Neg().Exp().Mul(2 / math.SqrtPi))
+	})
+}
+
+// Sigmoid returns 1 / (1 + exp(-t)).
+func (t *Tensor) Sigmoid() *Tensor {
+	return t.function("sigmoid", kernel.Value.Sigmoid, func(g, _, y *Tensor) *Tensor { return g.Mul(y.Neg().MulAdd(y, y)) })
+}
+
+// Softplus returns log(1 + exp(t)), without overflow.
+func (t *Tensor) Softplus() *Tensor {
+	return t.function("softplus", kernel.Value.Softplus, func(g, x, _ *Tensor) *Tensor { return g.Mul(x.Sigmoid()) })
+}
+
+// SiLU returns t * sigmoid(t).
+func (t *Tensor) SiLU() *Tensor {
+	return t.function("silu", func(x kernel.Value) kernel.Value { return x.Mul(x.Sigmoid()) }, func(g, x, _ *Tensor) *Tensor {
+		return g.Mul(x.widened("silu", func(x *Tensor) *Tensor {
+			s := x.Sigmoid()
+			return s.Neg().MulAdd(s, s).MulAdd(x, s)
+		}))
+	})
+}
+
+// GELU returns t times the standard normal distribution function of t.
+func (t *Tensor) GELU() *Tensor {
+	return t.function("gelu", func(x kernel.Value) kernel.Value {
+		return x.Mul(x.Mul(1/math.Sqrt2).Erf().MulAdd(0.5, 0.5))
+	}, func(g, x, _ *Tensor) *Tensor {
+		return g.Mul(x.widened("gelu", func(x *Tensor) *Tensor {
+			density := x.Square().Mul(-0.5).Exp().Mul(1 / (math.Sqrt2 * math.SqrtPi))
+			return x.MulAdd(density, x.Mul(1/math.Sqrt2).Erf().MulAdd(0.5, 0.5))
+		}))
+	})
+}
+
+// ReLU returns max(t, 0).
+func (t *Tensor) ReLU() *Tensor {
+	return t.unary("relu", numeric("relu", t), func(x kernel.Value) kernel.Value { return x.Less(0).Select(0, x) },
+		func(g, _, y *Tensor) *Tensor { return Where(y.LessEqual(0), 0, g) })
+}

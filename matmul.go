@@ -1,0 +1,64 @@
+package kiln
+
+import (
+	"slices"
+
+	"github.com/kiln/kiln/internal/errs"
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/matmul"
+	"github.com/kiln/kiln/kernel"
+)
+
+// MatMul returns the matrix product over the last two axes, broadcasting the
+// others. A vector is a row on the left and a column on the right, and its
+// axis is dropped. 16-bit floats are summed in F32.
+func (t *Tensor) MatMul(u *Tensor) *Tensor {
+	dt := numeric("matmul", t, u)
+	if t.Rank() == 0 || u.Rank() == 0 || t.Dim(-1) != u.Dim(max(u.Rank()-2, 0)) {
+		panic(errs.New("matmul", "%s and %s do not have a common inner axis", t.describe(), u.describe()))
+	}
+	a, b := t.Cast(dt), u.Cast(dt)
+	switch {
+	case b.Rank() == 1:
+		return a.MatMul(b.ExpandDims(1)).Squeeze(-1)
+	case a.Rank() == 1:
+		return a.ExpandDims(0).MatMul(b).Squeeze(-2)
+	case b.Rank() == 2:
+		// One tall product, and so one product for the gradient of b too.
+		rows, n, _ := a.around(a.Rank() - 1)
+		return product(a.Reshape(rows, n), b).Reshape(a.shapeWith(a.Rank()-1, b.Dim(1))...)
+	}
+	batch, ok := broadcastShapes(a.shape()[:a.Rank()-2], b.shape()[:b.Rank()-2])
+	if !ok {
+		panic(errs.New("matmul", "the leading axes of %s and %s do not broadcast", t.describe(), u.describe()))
+	}
+	batched := func(x *Tensor) *Tensor { return x.BroadcastTo(slices.Concat(batch, x.shape()[x.Rank()-2:])...) }
+	return product(batched(a), batched(b))
+}
+
+// product multiplies matrices that have the same leading axes.
+func product(a, b *Tensor) *Tensor {
+	dt := a.DType()
+	if a.Dim(-2) == 1 && b.Dim(-1) == 1 {
+		// A dot product as one chain of multiply-adds would use a single lane.
+		wide := dt.Computed()
+		return a.Cast(wide).Mul(b.Cast(wide).Reshape(a.shape()...)).Sum(-1).ExpandDims(-1).Cast(dt)
+	}
+	return recordKernel(&graph.Op{
+		Name: "matmul", Inputs: []*graph.Node{a.node(), b.node()},
+		Kernel: func(k *kernel.Builder, in, out []*kernel.Buffer) { matmul.Kernel(k, in[0], in[1], out[0]) },
+		Gradient: func(back *Backward) []*Tensor {
+			a, b, g := back.Inputs[0], back.Inputs[1], back.Grads[0]
+			return []*Tensor{productLike(a, g, b.T()), productLike(b, a.T(), g)}
+		},
+	}, dt, a.shapeWith(a.Rank()-1, b.Dim(-1))...)
+}
+
+// productLike returns the product of x and y, laid out in memory as like is.
+// So the gradient of a transposed weight has the layout of the weight.
+func productLike(like, x, y *Tensor) *Tensor {
+	if rank := like.Rank(); like.transposeOf(swappedOrder(rank, rank-2, rank-1)) != nil {
+		return product(y.T(), x.T()).T()
+	}
+	return product(x, y)
+}

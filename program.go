@@ -1,0 +1,158 @@
+package kiln
+
+import (
+	"slices"
+	"sync"
+	"unsafe"
+
+	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/plan"
+)
+
+// program replays a trace.
+type program struct {
+	trace   *trace
+	device  *graph.Device
+	plan    *plan.Plan
+	results int // how many roots are returned; the rest are written
+	locks   []varLock
+
+	mu   sync.Mutex
+	idle []*workspace
+}
+
+type varLock struct {
+	*Var
+	written bool
+}
+
+// workspace is what one call needs to itself.
+type workspace struct {
+	frame         plan.Frame
+	leaves, roots []*device.Memory
+	key           uint64
+	keyMemory     device.Memory
+}
+
+func newProgram(t *trace) *program {
+	p := &program{trace: t, device: commonDevice(t.graph.Roots), results: len(t.graph.Roots) - len(t.written)}
+	replaces := slices.Repeat([]int{-1}, len(t.graph.Roots))
+	for _, v := range t.written {
+		p.locks = append(p.locks, varLock{v, true})
+	}
+	for leaf, s := range t.sources {
+		if s.variable == nil {
+			continue
+		}
+		if i, written := slices.BinarySearchFunc(t.written, s.variable, lockOrder); written {
+			replaces[p.results+i] = leaf
+		} else {
+			p.locks = append(p.locks, varLock{s.variable, false})
+		}
+	}
+	slices.SortFunc(p.locks, func(a, b varLock) int { return lockOrder(a.Var, b.Var) })
+	var err error
+	p.plan, err = plan.New(&t.graph, p.device, replaces)
+	must(err)
+	return p
+}
+
+// run appends the results of a call to out.
+func (p *program) run(s *Scope, out, in []*Tensor) []*Tensor {
+	t, w := p.trace, p.borrow()
+	defer p.giveBack(w)
+	w.key = s.key
+	s.key += t.draws
+	for i, like := range t.graph.Roots[:p.results] {
+		w.roots[i] = p.alloc(like)
+	}
+	p.transact(w, in)
+	out = slices.Grow(out, len(t.returned))
+	root := 0
+	for _, returned := range t.returned {
+		var result *Tensor
+		if returned {
+			like := t.graph.Roots[root]
+			result = tensorOf(graph.Leaf(w.roots[root], like.DType, like.Shape, like.Device))
+			root++
+		}
+		out = append(out, result)
+	}
+	return out
+}
+
+// transact runs the plan with its variables locked, and commits its writes.
+func (p *program) transact(w *workspace, in []*Tensor) {
+	t := p.trace
+	p.eachLock((*sync.RWMutex).Lock, (*sync.RWMutex).RLock)
+	defer p.eachLock((*sync.RWMutex).Unlock, (*sync.RWMutex).RUnlock)
+	for i, s := range t.sources {
+		switch {
+		case s.variable != nil:
+			w.leaves[i] = s.variable.memory
+		case s.arg > 0:
+			w.leaves[i] = in[s.arg-1].n.Memory()
+		case s.isKey:
+			w.leaves[i] = &w.keyMemory
+		default:
+			w.leaves[i] = t.graph.Memory[i]
+		}
+	}
+	next := w.roots[p.results:]
+	for i, v := range t.written {
+		if next[i] = v.memory; !p.plan.InPlace[p.results+i] || v.shared.Load() {
+			if v.spare == nil {
+				v.spare = p.alloc(v.like.node())
+			}
+			next[i] = v.spare
+		}
+	}
+	must(w.frame.Run(w.leaves, t.graph.Scalars, w.roots))
+	for i, v := range t.written {
+		if next[i] != v.memory {
+			if v.memory, v.spare = v.spare, v.memory; v.shared.Swap(false) {
+				v.spare = nil
+			}
+		}
+	}
+}
+
+func (p *program) eachLock(write, read func(*sync.RWMutex)) {
+	for _, l := range p.locks {
+		if l.written {
+			write(&l.mu)
+		} else {
+			read(&l.mu)
+		}
+	}
+}
+
+func (p *program) alloc(like *graph.Node) *device.Memory {
+	m, err := plan.Alloc(p.device, like)
+	must(err)
+	return m
+}
+
+func (p *program) borrow() (w *workspace) {
+	p.mu.Lock()
+	if last := len(p.idle) - 1; last >= 0 {
+		w, p.idle = p.idle[last], p.idle[:last]
+	}
+	p.mu.Unlock()
+	if w == nil {
+		frame, err := p.plan.NewFrame()
+		must(err)
+		w = &workspace{frame: frame, leaves: make([]*device.Memory, len(p.trace.sources)), roots: make([]*device.Memory, len(p.trace.graph.Roots))}
+		w.keyMemory = device.Memory{Ptr: unsafe.Pointer(&w.key), Size: I64.Size()}
+	}
+	return w
+}
+
+func (p *program) giveBack(w *workspace) {
+	clear(w.leaves)
+	clear(w.roots)
+	p.mu.Lock()
+	p.idle = append(p.idle, w)
+	p.mu.Unlock()
+}

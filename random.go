@@ -1,0 +1,57 @@
+package kiln
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/kiln/kiln/internal/errs"
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/threefry"
+	"github.com/kiln/kiln/kernel"
+)
+
+// Uniform draws floats from [0, 1). Each element is a function of the scope's
+// seed, the number of earlier draws and its position alone.
+func (s *Scope) Uniform(t DType, shape ...int) *Tensor {
+	if !t.Valid() || !t.IsFloat() {
+		panic(errs.New("uniform", "needs a float dtype, not %v", t))
+	}
+	shape = slices.Clone(shape)
+	return record(&graph.Op{
+		Name: "uniform", Kind: graph.Indexed, Inputs: []*graph.Node{s.nextKey().node()},
+		Element: func(k *kernel.Builder, in []*kernel.Buffer, at kernel.Index) kernel.Value {
+			return threefry.Uniform(t, in[0].Load(), k.Ravel(at, shape...))
+		},
+	}, t, shape)
+}
+
+// Normal draws floats from the standard normal distribution.
+func (s *Scope) Normal(t DType, shape ...int) *Tensor {
+	if !t.Valid() || !t.IsFloat() {
+		panic(errs.New("normal", "needs a float dtype, not %v", t))
+	}
+	radius := s.Uniform(t.Computed(), shape...).Neg().Log1p().Mul(-2).Sqrt()
+	angle := s.Uniform(t.Computed(), shape...).Mul(2 * math.Pi)
+	return radius.Mul(angle.Cos()).Cast(t)
+}
+
+// Integers draws I32 numbers from 0 to n-1.
+func (s *Scope) Integers(n int, shape ...int) *Tensor {
+	if n <= 0 || n > math.MaxInt32 {
+		panic(errs.New("integers", "n must be from 1 to 2^31-1, not %d", n))
+	}
+	return s.Uniform(F64, shape...).Mul(n).Cast(I32)
+}
+
+// nextKey returns the key of the next draw.
+func (s *Scope) nextKey() *Tensor {
+	s.key++
+	if s.trace != nil {
+		return s.placed(s.trace.key.Add(s.key - s.trace.firstKey))
+	}
+	return s.placed(scalarOf(I64, s.key))
+}
+
+// firstKey scrambles a seed, so that nearby seeds share no keys.
+func firstKey(seed uint64) uint64 { return rand.NewPCG(seed, 0).Uint64() }

@@ -1,0 +1,194 @@
+package kiln
+
+import (
+	"math"
+	"slices"
+
+	"github.com/kiln/kiln/internal/errs"
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/reduce"
+	"github.com/kiln/kiln/kernel"
+)
+
+// chosenAxes returns axes in rising order, or all of t's if there are none.
+func (t *Tensor) chosenAxes(op string, axes []int) []int {
+	if t.given(op); len(axes) == 0 {
+		return identityOrder(t.Rank())
+	}
+	return slices.Sorted(slices.Values(t.distinctAxes(op, axes)))
+}
+
+// keptShape returns t's shape with the given axes cut to extent 1.
+func (t *Tensor) keptShape(axes []int) []int {
+	shape := t.Shape()
+	for _, axis := range axes {
+		shape[axis] = 1
+	}
+	return shape
+}
+
+// fold reduces the sorted axes away, a run of adjacent ones at a time. Its
+// kernels have no gradient rule.
+func (t *Tensor) fold(name string, axes []int, m reduce.Monoid) *Tensor {
+	for len(axes) > 0 {
+		end := axes[len(axes)-1] + 1
+		start := end
+		for len(axes) > 0 && axes[len(axes)-1] == start-1 {
+			axes, start = axes[:len(axes)-1], start-1
+		}
+		shape := t.shape()
+		outer, n, inner := graph.Size(shape[:start]), graph.Size(shape[start:end]), graph.Size(shape[end:])
+		for t = t.Reshape(outer, n, inner); n != 1; {
+			n = reduce.Blocks(n, inner)
+			t = recordKernel(&graph.Op{
+				Name: name, Inputs: []*graph.Node{t.node()}, ReadsOnce: everyInput,
+				Kernel: func(k *kernel.Builder, in, out []*kernel.Buffer) { reduce.Kernel(k, m, in[0], out[0]) },
+			}, t.DType(), outer, n, inner)
+		}
+		t = t.Reshape(slices.Concat(shape[:start], shape[end:])...)
+	}
+	return t
+}
+
+func everyInput(int) bool { return true }
+
+// summed returns the dtype of a sum of t's elements.
+func (t *Tensor) summed() DType {
+	if t.DType().IsFloat() {
+		return t.DType()
+	}
+	return I64
+}
+
+// Sum adds along the axes, or along all if none is given, and drops them. Bools
+// and integers give I64. The order of addition depends on the shape alone.
+func (t *Tensor) Sum(axes ...int) *Tensor {
+	axes = t.chosenAxes("sum", axes)
+	wide := t.Cast(t.summed().Computed())
+	sum := wide.fold("sum", axes, reduce.Monoid{Identity: 0, Combine: kernel.Value.Add})
+	kept := t.keptShape(axes)
+	return withGradient("sum", wide, sum, func(g, x, _ *Tensor) *Tensor {
+		return g.Reshape(kept...).BroadcastTo(x.shape()...)
+	}).Cast(t.summed())
+}
+
+// sumTo undoes broadcasting from a shape.
+func (t *Tensor) sumTo(shape []int) *Tensor {
+	var axes []int
+	lead := t.Rank() - len(shape)
+	for axis, extent := range t.shape() {
+		if extent != 1 && (axis < lead || shape[axis-lead] == 1) {
+			axes = append(axes, axis)
+		}
+	}
+	if axes != nil {
+		t = t.Sum(axes...)
+	}
+	return t.Reshape(shape...)
+}
+
+// Mean averages along the axes, or along all if none is given, and drops them.
+func (t *Tensor) Mean(axes ...int) *Tensor {
+	count := 1
+	for _, axis := range t.chosenAxes("mean", axes) {
+		count *= t.shape()[axis]
+	}
+	return t.widened("mean", func(x *Tensor) *Tensor { return x.Sum(axes...).Div(count) })
+}
+
+// Max returns the greatest element along the axes, or along all if none is
+// given, or NaN if there is one. Equal greatest elements share the gradient.
+func (t *Tensor) Max(axes ...int) *Tensor { return t.extreme("max", axes, greater, -1) }
+
+// Min is like Max, for the least element.
+func (t *Tensor) Min(axes ...int) *Tensor { return t.extreme("min", axes, lesser, 1) }
+
+// extreme reduces with pick, which never prefers the far end of the given sign.
+func (t *Tensor) extreme(name string, axes []int, pick func(kernel.Value, kernel.Operand) kernel.Value, sign int) *Tensor {
+	axes = t.chosenAxes(name, axes)
+	if slices.ContainsFunc(axes, func(axis int) bool { return t.shape()[axis] == 0 }) {
+		panic(errs.New(name, "%s has no elements along the axes %v", t.describe(), axes))
+	}
+	dt := max(t.DType().Computed(), I32)
+	m := reduce.Monoid{Identity: math.Inf(sign), Combine: pick}
+	if !dt.IsFloat() {
+		m.Identity = int64(sign)<<(8*dt.Size()-1) - int64(max(sign, 0))
+	}
+	kept := t.keptShape(axes)
+	return withGradient(name, t, t.Cast(dt).fold(name, axes, m).Cast(t.DType()), func(g, x, y *Tensor) *Tensor {
+		chosen := x.Equal(y.Reshape(kept...)).Or(x.IsNaN())
+		return Where(chosen, g.Div(chosen.Cast(F32).Sum(axes...)).Reshape(kept...), 0)
+	})
+}
+
+// Any reports whether some element along the axes, or along all if none is
+// given, is not zero.
+func (t *Tensor) Any(axes ...int) *Tensor {
+	axes = t.chosenAxes("any", axes)
+	return t.Cast(Bool).fold("any", axes, reduce.Monoid{Identity: false, Combine: kernel.Value.Or})
+}
+
+// All is like Any, for every element.
+func (t *Tensor) All(axes ...int) *Tensor {
+	axes = t.chosenAxes("all", axes)
+	return t.Cast(Bool).fold("all", axes, reduce.Monoid{Identity: true, Combine: kernel.Value.And})
+}
+
+// ArgMax returns the position, as I64, of the first greatest element or NaN
+// along an axis, and drops the axis.
+func (t *Tensor) ArgMax(axis int) *Tensor {
+	axis = t.axis("argmax", axis)
+	n, dt := t.shape()[axis], I32
+	if n > math.MaxInt32 {
+		dt = I64
+	}
+	chosen := t.Equal(t.Max(axis).ExpandDims(axis)).Or(t.IsNaN())
+	positions := Arange(dt, n).Reshape(append([]int{n}, slices.Repeat([]int{1}, t.Rank()-1-axis)...)...)
+	return Where(chosen, positions, n).Min(axis).Cast(I64)
+}
+
+// CumSum returns the running sums along an axis. Bools and integers give I64.
+func (t *Tensor) CumSum(axis int) *Tensor {
+	outer, n, inner := t.around(t.axis("cumsum", axis))
+	return recordKernel(&graph.Op{
+		Name: "cumsum", Inputs: []*graph.Node{t.Cast(t.summed()).Reshape(outer, n, inner).node()}, ReadsOnce: everyInput,
+		Kernel:   func(k *kernel.Builder, in, out []*kernel.Buffer) { reduce.CumSum(k, in[0], out[0]) },
+		Gradient: func(b *Backward) []*Tensor { return []*Tensor{b.Grads[0].Flip(1).CumSum(1).Flip(1)} },
+	}, t.summed(), outer, n, inner).Reshape(t.shape()...)
+}
+
+// LogSumExp returns log(sum(exp(t))) along an axis, without overflow, and drops the axis.
+func (t *Tensor) LogSumExp(axis int) *Tensor {
+	axis = t.axis("logsumexp", axis)
+	return t.widened("logsumexp", func(x *Tensor) *Tensor {
+		shift := x.peak(axis)
+		return x.Sub(shift).Exp().Sum(axis).Log().Add(shift.Squeeze(axis))
+	})
+}
+
+// Softmax returns exp(t), scaled to add up to 1 along an axis.
+func (t *Tensor) Softmax(axis int) *Tensor {
+	axis = t.axis("softmax", axis)
+	return t.widened("softmax", func(x *Tensor) *Tensor {
+		e := x.Sub(x.peak(axis)).Exp()
+		return e.Div(e.Sum(axis).ExpandDims(axis))
+	})
+}
+
+// LogSoftmax returns the logarithm of Softmax, accurately.
+func (t *Tensor) LogSoftmax(axis int) *Tensor {
+	axis = t.axis("logsoftmax", axis)
+	return t.widened("logsoftmax", func(x *Tensor) *Tensor {
+		shifted := x.Sub(x.peak(axis))
+		return shifted.Sub(shifted.Exp().Sum(axis).Log().ExpandDims(axis))
+	})
+}
+
+// peak returns what to subtract along an axis so that exp does not overflow.
+func (t *Tensor) peak(axis int) *Tensor {
+	if t.shape()[axis] == 0 {
+		return Zeros(t.DType(), t.shapeWith(axis, 1)...)
+	}
+	most := t.StopGradient().Max(axis).ExpandDims(axis)
+	return Where(most.IsFinite(), most, 0)
+}

@@ -1,0 +1,121 @@
+package kiln
+
+import (
+	"bytes"
+	"runtime"
+	"slices"
+
+	"github.com/kiln/kiln/internal/errs"
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/plan"
+)
+
+// trace is what a function records when its arguments, variables and random
+// key are stand-ins.
+type trace struct {
+	args     []*Tensor
+	key      *Tensor // stands for the scope's key on entry
+	firstKey uint64  // the key that it stood for
+	draws    uint64
+	standIns map[*Var]*Tensor
+
+	returned []bool // which results are not nil
+	written  []*Var // in lock order
+	graph    plan.Snapshot
+	sources  []source // of each of the graph's leaves
+}
+
+// source says where a leaf of a trace gets its memory. If no field is set, the
+// leaf is a constant.
+type source struct {
+	arg      int // counted from 1
+	variable *Var
+	isKey    bool
+}
+
+func (t *trace) read(v *Var) *Tensor {
+	if t.standIns[v] == nil {
+		t.standIns[v] = standIn(v.like)
+	}
+	return t.standIns[v]
+}
+
+// newTrace runs f, and leaves the scope as it was. The roots of the trace's
+// graph are f's results and then its writes.
+func newTrace(s *Scope, f func(*Scope, ...*Tensor) []*Tensor, in []*Tensor) *trace {
+	start := graph.NextSerial()
+	t := &trace{key: tensorOf(graph.Input(I64, nil, nil)), firstKey: s.key, standIns: map[*Var]*Tensor{}}
+	for _, arg := range in {
+		t.args = append(t.args, standIn(arg))
+	}
+	s.trace = t
+	defer func() { s.trace, s.key = nil, t.firstKey }()
+	var results, values []*Tensor
+	t.written, values = writes(s.attempt(func() { results = f(s, slices.Clone(t.args)...) }))
+	t.returned, t.draws = presence(results), s.key-t.firstKey
+	t.freeze(slices.Concat(compact(results), values), start)
+	t.findSources()
+	return t
+}
+
+// freeze takes the snapshot. Pending tensors that the function captured are
+// evaluated first, rather than again on each call.
+func (t *trace) freeze(roots []*Tensor, start uint64) {
+	snapshot := func() {
+		t.graph = plan.Snapshot{}
+		for _, root := range roots {
+			t.graph.Add(root.node())
+		}
+	}
+	snapshot()
+	used := slices.Clone(t.graph.Roots)
+	for n, op := range t.graph.Pending {
+		if n.Serial > start {
+			used = append(used, op.Inputs...)
+		}
+	}
+	if slices.ContainsFunc(used, (*graph.Node).Taped) {
+		panic(errs.New("compile", "the function captures a tensor whose gradient is being taken; pass it as an argument"))
+	}
+	captured := slices.DeleteFunc(used, func(n *graph.Node) bool { return n.Serial > start || n.Memory() != nil })
+	if len(captured) > 0 {
+		must(Eval(tensorsOf(captured)...))
+		snapshot()
+	}
+}
+
+func (t *trace) findSources() {
+	known := map[*graph.Node]source{t.key.node(): {isKey: true}}
+	for i, arg := range t.args {
+		if arg != nil {
+			known[arg.node()] = source{arg: i + 1}
+		}
+	}
+	for v, in := range t.standIns {
+		known[in.node()] = source{variable: v}
+	}
+	for i, leaf := range t.graph.Leaves {
+		if t.sources = append(t.sources, known[leaf]); t.sources[i] == (source{}) && t.graph.Memory[i] == nil {
+			panic(errs.New("compile", "the function uses a tensor that belongs to another compiled function's trace"))
+		}
+	}
+}
+
+// difference says how two traces of one function differ, or returns "".
+func (t *trace) difference(other *trace) string {
+	defer runtime.KeepAlive(other)
+	switch {
+	case t.graph.Key() != other.graph.Key() || t.draws != other.draws || !slices.Equal(t.returned, other.returned):
+		return "the ops changed"
+	case !slices.Equal(t.sources, other.sources) || !slices.Equal(t.written, other.written):
+		return "the variables changed"
+	case !slices.Equal(t.graph.Scalars, other.graph.Scalars):
+		return "a number changed"
+	}
+	for i, m := range t.graph.Memory {
+		if m != other.graph.Memory[i] && !bytes.Equal(m.Bytes(), other.graph.Memory[i].Bytes()) {
+			return "a captured " + tensorOf(t.graph.Leaves[i]).describe() + " changed"
+		}
+	}
+	return ""
+}

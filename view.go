@@ -1,0 +1,223 @@
+package kiln
+
+import (
+	"slices"
+
+	"github.com/kiln/kiln/internal/errs"
+	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/plan"
+	"github.com/kiln/kiln/kernel"
+)
+
+// alias returns a new node with t's elements in the same order. It shares t's
+// memory if that is there.
+func (t *Tensor) alias(name string, shape []int, gradient rule) *Tensor {
+	n := graph.New(&graph.Op{Name: name, Kind: graph.Reshape, Inputs: []*graph.Node{t.node()}, Gradient: gradient}, t.DType(), shape)
+	if memory := t.n.Memory(); memory != nil {
+		n.Backlog = min(t.n.Backlog, 0)
+		n.Settle(memory)
+	}
+	return tensorOf(n)
+}
+
+// view records an op whose element at a position is t's at locate of it.
+// Params must determine locate. The gradient of t is undo of the view's.
+func (t *Tensor) view(name string, shape, params []int, locate func(k *kernel.Builder, at kernel.Index) kernel.Index, undo func(g *Tensor) *Tensor) *Tensor {
+	return record(&graph.Op{
+		Name: name, Kind: graph.View, Params: params, Inputs: []*graph.Node{t.node()},
+		Element: func(k *kernel.Builder, in []*kernel.Buffer, at kernel.Index) kernel.Value {
+			return in[0].Load(locate(k, slices.Clone(at))...)
+		},
+		Gradient: func(b *Backward) []*Tensor { return []*Tensor{undo(b.Grads[0])} },
+	}, t.DType(), shape)
+}
+
+// Reshape returns the same elements, in row-major order, in another shape. One
+// extent may be -1, which stands for whatever is left.
+func (t *Tensor) Reshape(shape ...int) *Tensor {
+	to := slices.Clone(shape)
+	free := slices.Index(to, -1)
+	if free >= 0 {
+		to[free] = 1
+	}
+	requireShape("reshape", to)
+	size := t.given("reshape").Size()
+	if free >= 0 && graph.Size(to) > 0 {
+		to[free] = size / graph.Size(to)
+	}
+	if graph.Size(to) != size {
+		panic(errs.New("reshape", "%s cannot take the shape %v", t.describe(), slices.Clone(shape)))
+	}
+	if slices.Equal(to, t.shape()) {
+		return t
+	}
+	if op := t.n.Op(); op != nil && op.Name == "reshape" && t.n.Memory() == nil {
+		return tensorOf(op.Inputs[0]).Reshape(to...)
+	}
+	return t.alias("reshape", to, func(b *Backward) []*Tensor { return []*Tensor{b.Grads[0].Reshape(b.Inputs[0].shape()...)} })
+}
+
+// ExpandDims inserts an axis of extent 1, which has the given number in the result.
+func (t *Tensor) ExpandDims(axis int) *Tensor {
+	rank := t.given("expanddims").Rank() + 1
+	if axis < -rank || axis >= rank {
+		panic(errs.New("expanddims", "axis %d is out of range for %s", axis, t.describe()))
+	}
+	return t.Reshape(slices.Insert(t.Shape(), (axis+rank)%rank, 1)...)
+}
+
+// Squeeze removes an axis of extent 1.
+func (t *Tensor) Squeeze(axis int) *Tensor {
+	if axis = t.axis("squeeze", axis); t.shape()[axis] != 1 {
+		panic(errs.New("squeeze", "axis %d of %s does not have extent 1", axis, t.describe()))
+	}
+	return t.Reshape(t.shapeWith(axis)...)
+}
+
+// Transpose reorders the axes: axis i of the result is axes[i] of t. With no
+// axes it reverses them.
+func (t *Tensor) Transpose(axes ...int) *Tensor {
+	rank := t.given("transpose").Rank()
+	order, inverse, shape := identityOrder(rank), make([]int, rank), make([]int, rank)
+	slices.Reverse(order)
+	if len(axes) > 0 {
+		order = t.distinctAxes("transpose", axes)
+	}
+	if len(order) != rank {
+		panic(errs.New("transpose", "%v does not name each axis of %s", axes, t.describe()))
+	}
+	if slices.IsSorted(order) {
+		return t
+	}
+	for i, axis := range order {
+		inverse[axis], shape[i] = i, t.shape()[axis]
+	}
+	if original := t.transposeOf(inverse); original != nil {
+		return original
+	}
+	return t.view("transpose", shape, order, func(_ *kernel.Builder, at kernel.Index) kernel.Index {
+		from := make(kernel.Index, rank)
+		for i, axis := range order {
+			from[axis] = at[i]
+		}
+		return from
+	}, func(g *Tensor) *Tensor { return g.Transpose(inverse...) })
+}
+
+// transposeOf returns x if t is known to be x.Transpose(order...).
+func (t *Tensor) transposeOf(order []int) *Tensor {
+	if op := t.n.Op(); op != nil && op.Kind == graph.View && op.Name == "transpose" && slices.Equal(op.Params, order) {
+		return tensorOf(op.Inputs[0])
+	}
+	return nil
+}
+
+func identityOrder(rank int) []int {
+	order := make([]int, rank)
+	for i := range order {
+		order[i] = i
+	}
+	return order
+}
+
+func swappedOrder(rank, a, b int) []int {
+	order := identityOrder(rank)
+	order[a], order[b] = b, a
+	return order
+}
+
+func (t *Tensor) distinctAxes(op string, axes []int) []int {
+	distinct := make([]int, len(axes))
+	for i, axis := range axes {
+		if distinct[i] = t.axis(op, axis); slices.Contains(distinct[:i], distinct[i]) {
+			panic(errs.New(op, "%v names an axis of %s twice", slices.Clone(axes), t.describe()))
+		}
+	}
+	return distinct
+}
+
+// SwapAxes exchanges two axes.
+func (t *Tensor) SwapAxes(a, b int) *Tensor {
+	a, b = t.axis("swapaxes", a), t.axis("swapaxes", b)
+	return t.Transpose(swappedOrder(t.Rank(), a, b)...)
+}
+
+// T exchanges the last two axes.
+func (t *Tensor) T() *Tensor { return t.SwapAxes(-2, -1) }
+
+// BroadcastTo repeats t along new leading axes, and along its axes of extent 1.
+func (t *Tensor) BroadcastTo(shape ...int) *Tensor {
+	from, shape := t.given("broadcast").shape(), slices.Clone(shape)
+	if !t.broadcastsTo(shape) {
+		panic(errs.New("broadcast", "%s cannot be broadcast to %v", t.describe(), shape))
+	}
+	if slices.Equal(from, shape) {
+		return t
+	}
+	return t.view("broadcast", shape, nil,
+		func(k *kernel.Builder, at kernel.Index) kernel.Index { return plan.Broadcast(k, at, from) },
+		func(g *Tensor) *Tensor { return g.sumTo(from) })
+}
+
+// Slice returns positions from up to but not including to along an axis. A
+// negative position counts from the end.
+func (t *Tensor) Slice(axis, from, to int) *Tensor {
+	axis = t.axis("slice", axis)
+	n, start, end := t.shape()[axis], from, to
+	if start < 0 {
+		start += n
+	}
+	if end < 0 {
+		end += n
+	}
+	if start < 0 || start > end || end > n {
+		panic(errs.New("slice", "%d:%d is out of range for axis %d of %s", from, to, axis, t.describe()))
+	}
+	if end-start == n {
+		return t
+	}
+	return t.view("slice", t.shapeWith(axis, end-start), []int{axis, start}, func(_ *kernel.Builder, at kernel.Index) kernel.Index {
+		at[axis] = at[axis].Add(start)
+		return at
+	}, func(g *Tensor) *Tensor { return g.Pad(axis, start, n-end) })
+}
+
+// Index returns position i along an axis, without that axis. A negative i
+// counts from the end.
+func (t *Tensor) Index(axis, i int) *Tensor {
+	n := t.shape()[t.axis("index", axis)]
+	if i < -n || i >= n {
+		panic(errs.New("index", "%d is out of range for axis %d of %s", i, axis, t.describe()))
+	}
+	i = (i + n) % n
+	return t.Slice(axis, i, i+1).Squeeze(axis)
+}
+
+// Split cuts t along an axis into parts of the given sizes.
+func (t *Tensor) Split(axis int, sizes ...int) []*Tensor {
+	left := t.shape()[t.axis("split", axis)]
+	for _, size := range sizes {
+		if left -= size; size < 0 {
+			left = -1
+			break
+		}
+	}
+	if left != 0 {
+		panic(errs.New("split", "the sizes %v do not add up to axis %d of %s", slices.Clone(sizes), axis, t.describe()))
+	}
+	parts, start := make([]*Tensor, len(sizes)), 0
+	for i, size := range sizes {
+		parts[i], start = t.Slice(axis, start, start+size), start+size
+	}
+	return parts
+}
+
+// Flip reverses an axis.
+func (t *Tensor) Flip(axis int) *Tensor {
+	axis = t.axis("flip", axis)
+	last := t.shape()[axis] - 1
+	return t.view("flip", t.shape(), []int{axis}, func(k *kernel.Builder, at kernel.Index) kernel.Index {
+		at[axis] = k.Int(last).Sub(at[axis])
+		return at
+	}, func(g *Tensor) *Tensor { return g.Flip(axis) })
+}
