@@ -1,0 +1,84 @@
+// Package golden compares tensors with the test vectors that scripts/model_vectors.py writes.
+package golden
+
+import (
+	"math"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/tensorio"
+)
+
+// Vectors are tensors by name.
+type Vectors map[string]*kiln.Tensor
+
+// Read reads a safetensors file.
+func Read(t testing.TB, path string) Vectors {
+	t.Helper()
+	file, err := tensorio.ReadSafetensors(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return file.Tensors
+}
+
+// Under returns the tensors whose names begin with prefix, without it.
+func (v Vectors) Under(prefix string) Vectors {
+	under := Vectors{}
+	for name, t := range v {
+		if rest, ok := strings.CutPrefix(name, prefix); ok {
+			under[rest] = t
+		}
+	}
+	return under
+}
+
+// EachPrecision runs a subtest in f32 and in f64, with the tolerance that rounding calls for.
+func EachPrecision(t *testing.T, test func(t *testing.T, dtype kiln.DType, tolerance float64)) {
+	t.Run("f32", func(t *testing.T) { test(t, kiln.F32, 2e-5) })
+	t.Run("f64", func(t *testing.T) { test(t, kiln.F64, 1e-12) })
+}
+
+// Close requires got to differ from want by at most tolerance times want's largest magnitude.
+func Close(t testing.TB, name string, got, want *kiln.Tensor, tolerance float64) {
+	t.Helper()
+	if !slices.Equal(got.Shape(), want.Shape()) {
+		t.Errorf("%s has shape %v, want %v", name, got.Shape(), want.Shape())
+		return
+	}
+	gots, wants := kiln.Values[float64](got), kiln.Values[float64](want)
+	var scale float64
+	for _, w := range wants {
+		scale = max(scale, math.Abs(w))
+	}
+	for i, w := range wants {
+		if !(math.Abs(gots[i]-w) <= tolerance*scale) {
+			t.Errorf("%s: element %d is %v, want %v within %.2g", name, i, gots[i], w, tolerance*scale)
+			return
+		}
+	}
+}
+
+// Fails requires an error whose message contains each of the phrases.
+func Fails(t testing.TB, err error, phrases ...string) {
+	t.Helper()
+	if err == nil {
+		t.Errorf("got no error, want one that mentions %q", phrases)
+		return
+	}
+	for _, phrase := range phrases {
+		if !strings.Contains(err.Error(), phrase) {
+			t.Errorf("the error %q does not mention %q", err, phrase)
+		}
+	}
+}
+
+// Must ends the test if there is an error.
+func Must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
