@@ -1,0 +1,48 @@
+package nn
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/kiln/kiln"
+)
+
+// CrossEntropy returns the loss -log(softmax(logits)[target]) at each position, in nats.
+// The logits are [..., V], and the targets are integers [...] from 0 to V-1; any other
+// target is an error in the data. A logit of -Inf rules its class out. The losses are F32,
+// or F64 if the logits are. The softmax is never stored, even for the gradient.
+func CrossEntropy(logits, targets *kiln.Tensor) *kiln.Tensor {
+	const op = "nn.CrossEntropy"
+	switch {
+	case logits == nil || targets == nil:
+		misuse(op, "the logits and targets cannot be nil")
+	case !logits.DType().IsFloat() || !targets.DType().IsInteger():
+		misuse(op, "the logits must be floats and the targets integers, not %v and %v", logits.DType(), targets.DType())
+	case logits.Rank() == 0 || logits.Dim(-1) == 0:
+		misuse(op, "the logits need a last axis with at least one class, but have shape %v", logits.Shape())
+	case !slices.Equal(targets.Shape(), logits.Shape()[:logits.Rank()-1]):
+		misuse(op, "logits of shape %v need targets of shape %v, not %v", logits.Shape(), logits.Shape()[:logits.Rank()-1], targets.Shape())
+	}
+	rows := targets.Size()
+	return kiln.Apply(crossEntropyOp{}, logits.Reshape(rows, logits.Dim(-1)), targets.Reshape(rows))[0].Reshape(targets.Shape()...)
+}
+
+// crossEntropyOp takes logits [rows, V] and targets [rows]. It saves each row's log-sum-exp
+// in two parts, the greatest logit and the rest, since a huge logit would swallow the rest.
+type crossEntropyOp struct{}
+
+func (crossEntropyOp) Saved() int { return 2 }
+
+func (crossEntropyOp) Define(in []*kiln.Tensor) []*kiln.Tensor {
+	logits, targets := in[0].Cast(in[0].DType().Computed()), in[1].Cast(kiln.I64)
+	classes := logits.Dim(1)
+	targets = targets.Clip(0, classes-1).Require(targets.GreaterEqual(0).And(targets.Less(classes)), badTarget(classes))
+	peak := logits.StopGradient().Max(1)
+	shifted := logits.Sub(peak.ExpandDims(1))
+	logSum := shifted.Exp().Sum(1).Log()
+	return []*kiln.Tensor{logSum.Sub(shifted.TakeAlong(1, targets.ExpandDims(1)).Squeeze(1)), peak, logSum}
+}
+
+func badTarget(classes int) string {
+	return fmt.Sprintf("a cross-entropy target is out of range: the logits have %d classes, so targets must be from 0 to %d", classes, classes-1)
+}

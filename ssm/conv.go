@@ -1,0 +1,75 @@
+package ssm
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/kiln/kiln"
+)
+
+// CausalConv convolves each channel of x [B, T, C] with its own K weights [C, K], looking only
+// backwards in time, and applies SiLU:
+//
+//	y[t] = silu(bias + Σ_j weight[j] * x[t-K+1+j])
+//
+// The state [B, K-1, C] holds the inputs that came before x, oldest first, and the new state
+// holds the last K-1 inputs, so a sequence may be fed in pieces of any length. A nil bias [C]
+// or state stands for zeros. Sums are computed in F32, or in F64 if any input has it. The
+// result has the dtype of x, and so has the new state, unless the old one has another.
+func CausalConv(x, weight, bias, state *kiln.Tensor) (y, newState *kiln.Tensor) {
+	if err := checkConv(x, weight, bias, state); err != nil {
+		panic(&kiln.Error{Op: "ssm.CausalConv", Message: err.Error()})
+	}
+	out := kiln.Apply(causalConvOp{}, x, weight, bias, state)
+	return out[0], out[1]
+}
+
+func checkConv(x, weight, bias, state *kiln.Tensor) error {
+	for i, t := range []*kiln.Tensor{x, weight, bias, state} {
+		name := [...]string{"x", "the weight", "the bias", "the state"}[i]
+		if t == nil && i < 2 {
+			return fmt.Errorf("%s cannot be nil", name)
+		}
+		if t != nil && !t.DType().IsFloat() {
+			return fmt.Errorf("%s must be floats, not %v", name, t.DType())
+		}
+	}
+	if x.Rank() != 3 {
+		return fmt.Errorf("x must have shape [batch, time, channels], not %v", x.Shape())
+	}
+	channels := x.Dim(2)
+	if weight.Rank() != 2 || weight.Dim(0) != channels || weight.Dim(1) == 0 {
+		return fmt.Errorf("x of shape %v needs a weight of shape [%d K] with K at least 1, not %v", x.Shape(), channels, weight.Shape())
+	}
+	if want := []int{channels}; bias != nil && !slices.Equal(bias.Shape(), want) {
+		return fmt.Errorf("x of shape %v needs a bias of shape %v, not %v", x.Shape(), want, bias.Shape())
+	}
+	if want := []int{x.Dim(0), weight.Dim(1) - 1, channels}; state != nil && !slices.Equal(state.Shape(), want) {
+		return fmt.Errorf("x of shape %v and a weight of shape %v need a state of shape %v, not %v", x.Shape(), weight.Shape(), want, state.Shape())
+	}
+	return nil
+}
+
+// causalConvOp has the inputs and outputs of CausalConv.
+type causalConvOp struct{}
+
+func (causalConvOp) Define(in []*kiln.Tensor) []*kiln.Tensor {
+	x, weight, bias, state := in[0], in[1], in[2], in[3]
+	steps, taps, computed := x.Dim(1), weight.Dim(1), kiln.F32
+	for _, t := range in {
+		if t != nil {
+			computed = max(computed, t.DType())
+		}
+	}
+	if bias == nil {
+		bias = kiln.Zeros(computed, x.Dim(2))
+	}
+	if state == nil {
+		state = kiln.Zeros(x.DType(), x.Dim(0), taps-1, x.Dim(2))
+	}
+	history, sum := kiln.Concat(1, state.Cast(computed), x.Cast(computed)), bias.Cast(computed)
+	for j := range taps {
+		sum = history.Slice(1, j, j+steps).MulAdd(weight.Cast(computed).Index(1, j), sum)
+	}
+	return []*kiln.Tensor{sum.SiLU().Cast(x.DType()), history.Slice(1, steps, steps+taps-1).Cast(state.DType())}
+}
