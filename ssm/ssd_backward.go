@@ -1,0 +1,270 @@
+package ssm
+
+import (
+	"cmp"
+	"math"
+
+	"github.com/kiln/kiln/kernel"
+)
+
+// The backward pass of a chunk, in the notation of ssd_chunk.go, with dz for
+// the gradient of z. The first two lines are the forward pass run the other way.
+//
+//	dx = Mᵀ·dy + diag(w)·B·dh'
+//	dh = e[L-1]·dh' + Cᵀ·diag(e)·dy
+//
+//	dM = dy·xᵀ                  dS = (dM∘Λ)·diag(Δ)      dD = trace(dM)
+//	dC = dS·B + diag(e)·dy·hᵀ   dei = Ci·(dy·hᵀ)i
+//	dB = dSᵀ·C + diag(w)·x·dh'ᵀ dwj = Bj·(x·dh'ᵀ)j
+//	dΔj = Σi (dM∘Λ∘S)ij + fj·dwj
+//	dat = Σ{j<t≤i} (dS∘S)ij + Σ{t≤i} ei·dei + Σ{j<t} wj·dwj + e[L-1]·⟨dh', h⟩
+//
+// The last sums only the terms whose decay spans token t. The usual shortcut, a
+// difference of two running sums, loses all of a small gradient to cancellation.
+
+// ssdBackward is a task of the backward kernel.
+type ssdBackward struct {
+	*ssdTask
+	dyIn *kernel.Buffer
+	grad ssdOperands[kernel.Buffer] // b, c and d may be partial sums
+
+	cT, dS, dBT, dCT        *kernel.Buffer // of the current chunk, summed over the task's heads
+	dy, dyT, xT, dM, de, dw *kernel.Buffer // of the current head
+	da, dDt                 *kernel.Buffer
+	dStates, dD             *kernel.Buffer // for each of the task's heads
+}
+
+// BackwardKernel recomputes the states and visits the chunks last to first.
+func (ssdOp) BackwardKernel(k *kernel.Builder, b kernel.Backward) {
+	in, wanted := nameSSDOperands(b.In), nameSSDOperands(b.InGrad)
+	// Some products have their lanes along the tokens, and need two vectors of them.
+	// With enough heads to a task, the partial sums below stay smaller than x.
+	plan := planSSD(k, in, max(16, 2*k.Lanes()), max(4, 3*in.b.Dim(3)/in.x.Dim(3)))
+	dy, dState := b.OutGrad[0], b.OutGrad[1]
+	if dy == nil {
+		dy = k.Source("ssm.SSD", plan.dtype, in.x.Shape(), func(kernel.Index) kernel.Value { return k.Const(plan.dtype, 0) })
+	}
+	// What several tasks contribute to is stored apart, and added up in order afterwards.
+	grad := wanted
+	inParts := func(sum *kernel.Buffer) *kernel.Buffer {
+		if sum == nil || plan.parts == 1 {
+			return sum
+		}
+		return k.Temp(plan.dtype, plan.batch, plan.length, plan.groups*plan.parts, plan.size)
+	}
+	grad.b, grad.c = inParts(wanted.b), inParts(wanted.c)
+	if wanted.d != nil {
+		grad.d = k.Temp(plan.dtype, plan.batch, plan.heads)
+	}
+
+	plan.launch(k, in, func(t *ssdTask) { newSSDBackward(t, dy, grad).run(dState) })
+
+	addParts := func(sum *kernel.Buffer, count int, part func(at kernel.Index, i kernel.Value) kernel.Value) {
+		k.Each(sum.Shape(), func(at kernel.Index) {
+			total := k.Var(part(at, k.Int(0)))
+			k.For(1, count, func(i kernel.Value) { total.Set(total.Get().Add(part(at, i))) })
+			sum.Store(total.Get(), at...)
+		})
+	}
+	for _, pair := range [][2]*kernel.Buffer{{wanted.b, grad.b}, {wanted.c, grad.c}} {
+		if sum, parts := pair[0], pair[1]; sum != parts {
+			addParts(sum, plan.parts, func(at kernel.Index, i kernel.Value) kernel.Value {
+				return parts.Load(at[0], at[1], at[2].Mul(plan.parts).Add(i), at[3])
+			})
+		}
+	}
+	if wanted.d != nil {
+		addParts(wanted.d, plan.batch, func(at kernel.Index, i kernel.Value) kernel.Value { return grad.d.Load(i, at[0]) })
+	}
+}
+
+func newSSDBackward(t *ssdTask, dy *kernel.Buffer, grad ssdOperands[kernel.Buffer]) *ssdBackward {
+	l := t.chunk
+	return &ssdBackward{
+		ssdTask: t, dyIn: dy, grad: grad,
+		cT: t.local(t.size, l), dS: t.local(l, l), dBT: t.local(t.paddedSize, l), dCT: t.local(t.paddedSize, l),
+		dy: t.local(l, t.paddedWidth), dyT: t.local(t.width, l), xT: t.local(t.width, l), dM: t.local(l, l),
+		de: t.local(l), dw: t.local(l), da: t.local(l), dDt: t.local(l),
+		dStates: t.local(t.taskHeads, t.size, t.paddedWidth), dD: t.local(t.taskHeads, t.k.Lanes()),
+	}
+}
+
+func (t *ssdBackward) run(dState *kernel.Buffer) {
+	k := t.k
+	t.clear(t.dD)
+	t.eachHead(k.Int(0), func(at ssdPlace) { t.loadState(matrixOf(t.dStates, at.own), dState, at.head) })
+	t.eachChunkBackwards(t.visitChunk)
+	t.eachHead(k.Int(0), func(at ssdPlace) {
+		if t.grad.state != nil {
+			t.storeState(t.grad.state, matrixOf(t.dStates, at.own), at.head)
+		}
+		if t.grad.d != nil {
+			t.grad.d.Store(t.dD.Load(at.own, k.Lane()).FoldLanes(addValues), t.sequence, at.head)
+		}
+	})
+}
+
+func (t *ssdBackward) needsStates() bool { return t.grad.c != nil || t.grad.logDecay != nil }
+
+// recomputedBytes is how much memory a task's recomputed states may take before
+// it is worth computing them twice.
+const recomputedBytes = 8 << 20
+
+// eachChunkBackwards visits the chunks last to first, with each head's h
+// if it is needed.
+//
+// A long sequence is cut into runs of chunks. A first sweep stacks the state at
+// the start of each run, and the states within a run are stacked on top of that
+// when its turn comes, so memory grows with the square root of the length.
+func (t *ssdBackward) eachChunkBackwards(visit func(start kernel.Value, h func(at ssdPlace) matrix)) {
+	k := t.k
+	if !t.needsStates() {
+		k.For(0, t.chunks, func(i kernel.Value) { visit(k.Int(t.chunks-1).Sub(i).Mul(t.chunk), nil) })
+		return
+	}
+	run := min(max(recomputedBytes/(t.taskHeads*t.stateBytes()), int(math.Sqrt(float64(t.chunks)))), t.chunks)
+	runs := ceilDiv(t.chunks, run)
+	stack := t.local(runs-1+run, t.taskHeads, t.size, t.paddedWidth)
+	sweep := func(chunk, from, to kernel.Value) {
+		start := chunk.Mul(t.chunk)
+		t.loadRows(t.in.b, start, t.group, matrixOf(t.b).store)
+		t.eachHead(start, func(at ssdPlace) {
+			t.loadDecays(at)
+			t.loadValues(nil, t.w, t.in.x, at)
+			t.advance(matrixOf(stack, to, at.own), matrixOf(stack, from, at.own), t.b,
+				t.nextHead(at, toLater, t.in.x, t.in.dt, t.in.logDecay), t.nextGroup(at, toLater, t.in.b))
+		})
+	}
+	t.eachHead(k.Int(0), func(at ssdPlace) { t.loadState(matrixOf(stack, k.Int(0), at.own), t.in.state, at.head) })
+	k.For(0, (runs-1)*run, func(chunk kernel.Value) { sweep(chunk, chunk.Add(run-1).Div(run), chunk.Div(run).Add(1)) })
+	k.For(0, runs, func(done kernel.Value) {
+		base := k.Int(runs - 1).Sub(done)
+		first := base.Mul(run)
+		last := k.Int(t.chunks - 1).Sub(first).Min(run - 1)
+		k.For(0, last, func(i kernel.Value) { sweep(first.Add(i), base.Add(i), base.Add(i).Add(1)) })
+		k.For(0, last.Add(1), func(done kernel.Value) {
+			i := last.Sub(done)
+			visit(first.Add(i).Mul(t.chunk), func(at ssdPlace) matrix { return matrixOf(stack, base.Add(i), at.own) })
+		})
+	})
+}
+
+func (t *ssdBackward) visitChunk(start kernel.Value, h func(at ssdPlace) matrix) {
+	in, grad := t.in, t.grad
+	t.loadGroup(start)
+	t.transpose(t.cT, t.c)
+	t.clear(t.dS)
+	t.clear(t.dBT)
+	t.clear(t.dCT)
+	t.eachHead(start, func(at ssdPlace) {
+		dh := matrixOf(t.dStates, at.own)
+		t.loadDecays(at)
+		t.loadValues(t.dy, t.e, t.dyIn, at)
+		t.buildMixer(at.head)
+		if grad.x != nil {
+			t.readOut(toEarlier, t.dy, t.w, t.b, dh, t.storeRows(grad.x, start, at.head),
+				t.nextHead(at, toEarlier, t.dyIn, in.dt, in.logDecay), t.nextGroup(at, toEarlier, in.b))
+		}
+		if cmp.Or(grad.dt, grad.logDecay, grad.b, grad.c, grad.d) != nil {
+			t.findCoefficientGradients(at, dh, h)
+		}
+		t.advance(dh, dh, t.c, t.nextHead(at, toEarlier, grad.x, grad.dt, grad.logDecay),
+			t.once(at, rowFetch{start, t.partOfKeys(), []*kernel.Buffer{grad.b, grad.c}}))
+	})
+	t.storeKeyGradient(grad.c, t.dCT, toLater, t.b, start)
+	t.storeKeyGradient(grad.b, t.dBT, toEarlier, t.c, start)
+}
+
+// findCoefficientGradients stores a head's dΔ and da, and adds to dB, dC and dD.
+func (t *ssdBackward) findCoefficientGradients(at ssdPlace, dh matrix, h func(at ssdPlace) matrix) {
+	t.loadRows(t.in.x, at.start, at.head, matrixOf(t.x).store)
+	t.transpose(t.xT, t.x)
+	t.lowerProduct(t.dM, t.dy, t.xT)
+	t.clear(t.dw)
+	t.clear(t.de)
+	if cmp.Or(t.grad.b, t.grad.dt, t.grad.logDecay) != nil {
+		t.throughState(t.dBT, t.dw, dh, t.xT, t.bT, t.w, t.nextHead(at, toEarlier, t.in.x), t.nextGroup(at, toEarlier, t.in.c))
+	}
+	overlap := t.number(0)
+	if t.needsStates() {
+		t.transpose(t.dyT, t.dy)
+		t.throughState(t.dCT, t.de, h(at), t.dyT, t.cT, t.e)
+		overlap = t.innerProduct(dh, h(at))
+	}
+	t.throughMixer(at, overlap)
+	t.storeColumn(t.grad.dt, t.dDt, at)
+	t.storeColumn(t.grad.logDecay, t.da, at)
+}
+
+// throughState finds the gradients that reach the keys (B or C) and their
+// weights (w or e) by way of a state. Its lanes run along the tokens, which
+// spares transposing the state, and summing across lanes.
+func (t *ssdBackward) throughState(dKeysT, dWeights *kernel.Buffer, h matrix, valuesT, keysT, weights *kernel.Buffer, fetches ...rowFetch) {
+	t.multiply(kernel.Product{
+		M: t.size, N: t.chunk, K: t.width, A: h.load, B: matrixOf(valuesT).load,
+		Done: func(sum, n, i kernel.Value) {
+			dKeysT.Store(sum.MulAdd(weights.Load(i), dKeysT.Load(n, i)), n, i)
+			dWeights.Store(sum.MulAdd(keysT.Load(n, i), dWeights.Load(i)), i)
+		},
+		Ahead: h.prefetchAhead,
+	}, fetches)
+}
+
+func (t *ssdBackward) innerProduct(g, h matrix) kernel.Value {
+	total := t.k.Var(t.number(0))
+	t.k.For(0, t.size, func(n kernel.Value) {
+		row := t.k.Var(t.number(0))
+		t.eachVector(t.paddedWidth, func(p kernel.Value) { row.Set(g.load(n, p).MulAdd(h.load(n, p), row.Get())) })
+		total.Set(total.Get().Add(row.Get()))
+	})
+	return total.Get().FoldLanes(addValues)
+}
+
+// throughMixer walks up the rows of dM, adding to dS and dD and setting dΔ and
+// da. The overlap is ⟨dh', h⟩.
+func (t *ssdBackward) throughMixer(at ssdPlace, overlap kernel.Value) {
+	k, lanes := t.k, t.k.Lanes()
+	// Each column sums its rows so far, and its way out through h'.
+	var columns []*kernel.Var
+	for left := 0; left < t.chunk; left += lanes {
+		j := k.Lane().Add(left)
+		columns = append(columns, k.Var(t.f.Load(j).Mul(t.dw.Load(j))))
+	}
+	fromState, trace := k.Var(t.chunkDecay().Mul(overlap)), k.Var(t.dD.Load(at.own, k.Lane()))
+	for ; len(columns) > 0; columns = columns[:len(columns)-1] {
+		last := len(columns) - 1
+		k.For(0, lanes, func(done kernel.Value) {
+			i, spanning := k.Int(len(columns)*lanes-1).Sub(done), t.number(0)
+			for v, column := range columns {
+				j := k.Lane().Add(v * lanes)
+				dM, dt := t.dM.Load(i, j), t.dt.Load(j)
+				decayed := dM.Mul(t.lambda.Load(i, j))
+				t.dS.Store(decayed.MulAdd(dt, t.dS.Load(i, j)), i, j)
+				column.Set(decayed.MulAdd(t.s.Load(i, j), column.Get()))
+				spanning = j.Less(i).Select(column.Get(), 0).MulAdd(dt, spanning)
+				if v == last {
+					trace.Set(trace.Get().Add(j.Equal(i).Select(dM, 0)))
+				}
+			}
+			fromState.Set(t.e.Load(i).MulAdd(t.de.Load(i), fromState.Get()))
+			t.da.Store(spanning.FoldLanes(addValues).Add(fromState.Get()), i)
+		})
+		t.dDt.Store(columns[last].Get(), k.Lane().Add(last*lanes))
+	}
+	t.dD.Store(trace.Get(), at.own, k.Lane())
+}
+
+// partOfKeys returns the task's place on the third axis of the partial sums of dB and dC.
+func (t *ssdBackward) partOfKeys() kernel.Value { return t.group.Mul(t.parts).Add(t.part) }
+
+// storeKeyGradient completes and stores the task's part of dB or dC, if it is wanted.
+func (t *ssdBackward) storeKeyGradient(to, throughStatesT *kernel.Buffer, direction flow, otherKeys *kernel.Buffer, start kernel.Value) {
+	if to == nil {
+		return
+	}
+	throughStates := t.local(t.chunk, t.paddedSize)
+	t.transpose(throughStates, throughStatesT)
+	p := t.triangular(t.dS, direction, otherKeys)
+	p.Init, p.Done = matrixOf(throughStates).load, t.storeRows(to, start, t.partOfKeys())
+	t.k.Product(p)
+}
