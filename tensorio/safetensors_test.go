@@ -12,6 +12,7 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/golden"
+	"github.com/kiln/kiln/internal/tensortest"
 	"github.com/kiln/kiln/tensorio"
 )
 
@@ -50,13 +51,13 @@ func TestEveryDTypeIsReadAndWritten(t *testing.T) {
 			if name == "bool" {
 				want = []float64{0, 1, 1, 1, 1, 1}
 			}
-			golden.Close(t, name, file.Tensors[name], kiln.FromSlice(want, 2, 3), 0)
+			tensortest.Close(t, name, file.Tensors[name], kiln.FromSlice(want, 2, 3), 0)
 			if got := file.Tensors[name].DType().String(); got != name {
 				t.Errorf("%s has dtype %s", name, got)
 			}
 		}
-		golden.Close(t, "scalar", file.Tensors["scalar"], kiln.Scalar(kiln.F32, 2.5), 0)
-		golden.Close(t, "empty", file.Tensors["empty"], kiln.Zeros(kiln.F32, 0, 3), 0)
+		tensortest.Close(t, "scalar", file.Tensors["scalar"], kiln.Scalar(kiln.F32, 2.5), 0)
+		tensortest.Close(t, "empty", file.Tensors["empty"], kiln.Zeros(kiln.F32, 0, 3), 0)
 		if file.Metadata["format"] != "pt" {
 			t.Errorf("the metadata is %v", file.Metadata)
 		}
@@ -78,8 +79,8 @@ func TestSavingOverTheSource(t *testing.T) {
 	golden.Must(t, write(path, want))
 	loaded := golden.Read(t, path)["t"]
 	golden.Must(t, write(path, loaded))
-	golden.Close(t, "in memory", loaded, want, 0)
-	golden.Close(t, "on disk", golden.Read(t, path)["t"], want, 0)
+	tensortest.Close(t, "in memory", loaded, want, 0)
+	tensortest.Close(t, "on disk", golden.Read(t, path)["t"], want, 0)
 }
 
 func TestFailedWriteKeepsTheOldFile(t *testing.T) {
@@ -88,7 +89,7 @@ func TestFailedWriteKeepsTheOldFile(t *testing.T) {
 	golden.Must(t, write(path, old))
 	golden.Fails(t, write(path, old.Take(0, kiln.FromSlice([]int32{7}))), path)
 	golden.Fails(t, write(path, nil), `"t" is nil`)
-	golden.Close(t, "on disk", golden.Read(t, path)["t"], old, 0)
+	tensortest.Close(t, "on disk", golden.Read(t, path)["t"], old, 0)
 	if entries, _ := os.ReadDir(dir); len(entries) != 1 {
 		t.Errorf("the folder holds %v", entries)
 	}

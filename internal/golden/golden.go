@@ -1,9 +1,7 @@
-// Package golden compares tensors with the test vectors that scripts/model_vectors.py writes.
+// Package golden reads the test vectors that scripts/model_vectors.py writes, and checks errors.
 package golden
 
 import (
-	"math"
-	"slices"
 	"strings"
 	"testing"
 
@@ -39,26 +37,6 @@ func (v Vectors) Under(prefix string) Vectors {
 func EachPrecision(t *testing.T, test func(t *testing.T, dtype kiln.DType, tolerance float64)) {
 	t.Run("f32", func(t *testing.T) { test(t, kiln.F32, 2e-5) })
 	t.Run("f64", func(t *testing.T) { test(t, kiln.F64, 1e-12) })
-}
-
-// Close requires got to differ from want by at most tolerance times want's largest magnitude.
-func Close(t testing.TB, name string, got, want *kiln.Tensor, tolerance float64) {
-	t.Helper()
-	if !slices.Equal(got.Shape(), want.Shape()) {
-		t.Errorf("%s has shape %v, want %v", name, got.Shape(), want.Shape())
-		return
-	}
-	gots, wants := kiln.Values[float64](got), kiln.Values[float64](want)
-	var scale float64
-	for _, w := range wants {
-		scale = max(scale, math.Abs(w))
-	}
-	for i, w := range wants {
-		if !(math.Abs(gots[i]-w) <= tolerance*scale) {
-			t.Errorf("%s: element %d is %v, want %v within %.2g", name, i, gots[i], w, tolerance*scale)
-			return
-		}
-	}
 }
 
 // Fails requires an error whose message contains each of the phrases.

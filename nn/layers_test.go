@@ -1,0 +1,39 @@
+package nn_test
+
+import (
+	"math"
+	"testing"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/tensortest"
+	"github.com/kiln/kiln/nn"
+)
+
+func TestLinearMapsTheLastAxis(t *testing.T) {
+	l := nn.Linear{Weight: kiln.NewVar(kiln.FromSlice([]float32{1, 2, 3, 4, 5, 6}, 2, 3)), Bias: variable(10, 20)}
+	y := l.Forward(kiln.NewScope(0), kiln.FromSlice([]float32{1, 0, -1, 0, 1, 0}, 2, 1, 3))
+	tensortest.Close(t, "y", y, kiln.FromSlice([]float32{8, 18, 12, 25}, 2, 1, 2), 0)
+}
+
+func TestLinearStartsUniformInItsFanIn(t *testing.T) {
+	w := nn.NewLinear(kiln.NewScope(1), 100, 400).Weight.Value()
+	low, high, variance := w.Min().Item(), w.Max().Item(), w.Square().Mean().Item()
+	if math.Abs(low+0.1) > 1e-3 || math.Abs(high-0.1) > 1e-3 || math.Abs(variance*300-1) > 0.02 {
+		t.Errorf("weights span [%v, %v] with variance %v, want ±0.1 and 1/300", low, high, variance)
+	}
+}
+
+func TestEmbeddingSumsTheGradientsOfRepeatedIDs(t *testing.T) {
+	s := kiln.NewScope(0)
+	e := nn.NewEmbedding(s, 3, 2)
+	_, grads := s.Grad(nn.Params(e).Vars(), func(s *kiln.Scope) *kiln.Tensor {
+		return e.Forward(s, kiln.FromSlice([]int32{2, 0, 2})).Sum()
+	})
+	tensortest.Close(t, "gradient", grads[0], kiln.FromSlice([]float32{1, 1, 0, 0, 2, 2}, 3, 2), 0)
+}
+
+func TestRMSNormLayer(t *testing.T) {
+	n := nn.RMSNorm{Weight: variable(1, 10), Groups: 1, Epsilon: 1e-12}
+	y := n.Forward(kiln.NewScope(0), kiln.FromSlice([]float32{3, 4}))
+	tensortest.Close(t, "y", y, kiln.FromSlice([]float32{0.848528, 11.31371}), 1e-6)
+}

@@ -1,0 +1,207 @@
+// Package nn builds neural networks from plain Go structs.
+//
+// A module is any value that holds variables in its exported fields, directly or through structs,
+// pointers, interfaces, slices, arrays and maps. There is no interface to
+// implement and nothing to register: [Params] finds the variables by reflection.
+package nn
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/kiln/kiln"
+)
+
+// A Param is a variable of a module, with its path from the module's root.
+type Param struct {
+	Name    string // such as "layers.0.in_proj.weight"
+	Var     *kiln.Var
+	Aliases []string // the other paths to a tied variable
+}
+
+// A ParamList holds each of its variables once.
+type ParamList []Param
+
+// Params lists a module's variables in field order.
+//
+// A field is named by its tag, as in `kiln:"A_log"`, or else by its Go name in snake case. An
+// untagged embedded struct adds nothing to the path. Nil fields and those tagged `kiln:"-"` are left
+// out. A variable in an unexported field would silently never be trained or saved, so Params panics
+// unless that field is tagged `kiln:"-"`.
+func Params(module any) ParamList {
+	var params ParamList
+	position, taken := map[*kiln.Var]int{}, map[string]bool{}
+	walk(module, func(name string, slot reflect.Value) {
+		if taken[name] {
+			misuse("nn.Params", "two fields of %T are both named %q", module, name)
+		}
+		taken[name] = true
+		v := slot.Interface().(*kiln.Var)
+		if i, tied := position[v]; tied {
+			params[i].Aliases = append(params[i].Aliases, name)
+			return
+		}
+		position[v] = len(params)
+		params = append(params, Param{Name: name, Var: v})
+	})
+	return params
+}
+
+// Vars returns the variables in order, as [kiln.Scope.Grad] takes them.
+func (l ParamList) Vars() []*kiln.Var {
+	vars := make([]*kiln.Var, len(l))
+	for i, p := range l {
+		vars[i] = p.Var
+	}
+	return vars
+}
+
+// Filter returns the parameters for which keep is true.
+func (l ParamList) Filter(keep func(Param) bool) ParamList {
+	return slices.DeleteFunc(slices.Clone(l), func(p Param) bool { return !keep(p) })
+}
+
+// Size returns the number of elements in all the variables.
+func (l ParamList) Size() int {
+	total := 0
+	for _, p := range l {
+		size := 1
+		for _, extent := range p.Var.Shape() {
+			size *= extent
+		}
+		total += size
+	}
+	return total
+}
+
+// Cast replaces the floating-point variables of a module, given by pointer, with copies of another
+// dtype. Tied variables stay tied. Parameter lists, optimisers and compiled functions made earlier
+// keep the old variables.
+func Cast(module any, dtype kiln.DType) {
+	copies := map[*kiln.Var]*kiln.Var{}
+	var slots []reflect.Value
+	walk(module, func(name string, slot reflect.Value) {
+		v := slot.Interface().(*kiln.Var)
+		if !v.DType().IsFloat() || v.DType() == dtype {
+			return
+		}
+		if !slot.CanSet() {
+			misuse("nn.Cast", "cannot replace %s: it is not held through a pointer or a slice", name)
+		}
+		if copies[v] == nil {
+			copies[v] = kiln.NewVar(v.Value().Cast(dtype))
+		}
+		slots = append(slots, slot)
+	})
+	for _, slot := range slots {
+		// A shared submodule's slot is listed once for each path to it.
+		if replacement := copies[slot.Interface().(*kiln.Var)]; replacement != nil {
+			slot.Set(reflect.ValueOf(replacement))
+		}
+	}
+}
+
+var varType = reflect.TypeFor[*kiln.Var]()
+
+// walk calls visit for every path from module to a variable.
+func walk(module any, visit func(name string, slot reflect.Value)) {
+	w := walker{visit: visit, open: map[any]bool{}}
+	w.value("", reflect.ValueOf(module))
+}
+
+type walker struct {
+	visit func(name string, slot reflect.Value)
+	open  map[any]bool // the pointers on the current path: a field may point back to its parent
+}
+
+func (w walker) value(path string, v reflect.Value) {
+	switch v.Kind() {
+	case reflect.Pointer:
+		switch {
+		case v.IsNil() || w.open[v.Interface()]:
+		case v.Type() == varType:
+			w.visit(path, v)
+		default:
+			w.open[v.Interface()] = true
+			w.value(path, v.Elem())
+			delete(w.open, v.Interface())
+		}
+	case reflect.Interface:
+		w.value(path, v.Elem())
+	case reflect.Slice, reflect.Array:
+		for i := range v.Len() {
+			w.value(join(path, strconv.Itoa(i)), v.Index(i))
+		}
+	case reflect.Map:
+		entries := map[string]reflect.Value{}
+		for key, entry := range v.Seq2() {
+			entries[fmt.Sprint(key)] = entry
+		}
+		for _, key := range slices.Sorted(maps.Keys(entries)) {
+			w.value(join(path, key), entries[key])
+		}
+	case reflect.Struct:
+		for field, value := range v.Fields() {
+			w.field(path, field, value)
+		}
+	}
+}
+
+func (w walker) field(path string, field reflect.StructField, v reflect.Value) {
+	tag := field.Tag.Get("kiln")
+	switch {
+	case tag == "-":
+	case !field.IsExported() && (!field.Anonymous || v.Kind() != reflect.Struct):
+		if holdsVar(field.Type, map[reflect.Type]bool{}) {
+			misuse("nn.Params", "field %s holds variables but is unexported: export it, or tag it `kiln:\"-\"`", join(path, field.Name))
+		}
+	case tag != "":
+		w.value(join(path, tag), v)
+	case field.Anonymous && field.Type != varType:
+		w.value(path, v)
+	default:
+		w.value(join(path, snakeCase(field.Name)), v)
+	}
+}
+
+// holdsVar reports whether walking a value of type t could reach a variable without passing an interface.
+func holdsVar(t reflect.Type, seen map[reflect.Type]bool) bool {
+	if t == varType || seen[t] {
+		return t == varType
+	}
+	seen[t] = true
+	switch t.Kind() {
+	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
+		return holdsVar(t.Elem(), seen)
+	case reflect.Struct:
+		for field := range t.Fields() {
+			if field.IsExported() && field.Tag.Get("kiln") != "-" && holdsVar(field.Type, seen) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func join(path, name string) string {
+	if path == "" {
+		return name
+	}
+	return path + "." + name
+}
+
+var wordBoundary = regexp.MustCompile(`([a-z0-9])([A-Z])|([A-Z])([A-Z][a-z])`)
+
+// snakeCase turns InProj into in_proj and LMHead into lm_head.
+func snakeCase(name string) string {
+	return strings.ToLower(wordBoundary.ReplaceAllString(name, "${1}${3}_${2}${4}"))
+}
+
+func misuse(op, format string, args ...any) {
+	panic(&kiln.Error{Op: op, Message: fmt.Sprintf(format, args...)})
+}
