@@ -1,0 +1,127 @@
+package models_test
+
+import (
+	"fmt"
+	"iter"
+	"math"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/golden"
+	"github.com/kiln/kiln/internal/tensortest"
+	"github.com/kiln/kiln/models"
+	"github.com/kiln/kiln/nn"
+)
+
+func TestPrefillAndDecodeEqualOnePass(t *testing.T) {
+	for _, name := range testModels {
+		model, _ := load(t, name)
+		s, tokens := kiln.NewScope(0), kiln.FromSlice([]int32{3, 4, 5, 6, 7, 8, 9, 9, 8, 7, 6, 5, 4, 3}, 2, 7)
+		whole, _ := model.Forward(s, tokens, nil)
+		for _, lengths := range [][]int{{3, 4}, {2, 1, 4}, {1, 1, 1, 1, 1, 1, 1}} {
+			prefiller, stepper, end := model.NewDecoder(2), model.NewDecoder(2), 0
+			for _, piece := range tokens.Split(1, lengths...) {
+				for range piece.Dim(1) {
+					tensortest.Close(t, fmt.Sprint(name, " step ", end), stepper.Step(s, tokens.Index(1, end)), whole.Index(1, end), 1e-5)
+					end++
+				}
+				tensortest.Close(t, fmt.Sprint(name, lengths), prefiller.Prefill(s, piece), whole.Index(1, end-1), 1e-5)
+			}
+		}
+	}
+}
+
+func generate(model *models.Mamba, seed uint64, prompt []int32, count int, temperature float64) ([]int32, error) {
+	var tokens []int32
+	for token, err := range model.Generate(kiln.NewScope(seed), prompt, temperature) {
+		if tokens = append(tokens, token); err != nil || len(tokens) == count {
+			return tokens, err
+		}
+	}
+	return tokens, nil
+}
+
+func TestOneModelGeneratesForManyGoroutines(t *testing.T) {
+	for _, name := range testModels {
+		model, expected := load(t, name)
+		greedy := kiln.Values[int32](expected["greedy"])
+		var wg sync.WaitGroup
+		for worker := range 8 {
+			prompt, want := greedy[:5+worker%2], greedy[5+worker%2:]
+			wg.Go(func() {
+				if got, err := generate(model, 0, prompt, len(want), 0); err != nil || !slices.Equal(got, want) {
+					t.Errorf("%s continued %v with %v (%v), want %v", name, prompt, got, err, want)
+				}
+			})
+		}
+		wg.Wait()
+	}
+}
+
+func TestSamplingFollowsTheSoftmaxAndAvoidsPadding(t *testing.T) {
+	// A head with no weight makes every token's logits equal its bias.
+	config := models.DefaultMambaConfig(4, 1, 3)
+	config.Mixer.HeadWidth, config.Mixer.StateSize = 4, 2
+	model := models.NewMamba(kiln.NewScope(0), config)
+	logits := kiln.FromSlice([]float32{0.1, 0.3, 0.6, 9, 9, 9, 9, 9}).Log().Mul(2)
+	model.Head = &nn.Linear{Weight: kiln.NewVar(kiln.Zeros(kiln.F32, 8, 4)), Bias: kiln.NewVar(logits)}
+
+	const draws = 3000
+	tokens, err := generate(model, 1, []int32{0}, draws, 2)
+	golden.Must(t, err)
+	shares := make([]float64, 8)
+	for _, token := range tokens {
+		shares[token] += 1.0 / draws
+	}
+	if slices.Max(tokens) > 2 || math.Abs(shares[0]-0.1) > 0.03 || math.Abs(shares[1]-0.3) > 0.03 {
+		t.Errorf("the tokens were drawn in shares %.3f, want 0.1, 0.3 and 0.6", shares)
+	}
+	if again, _ := generate(model, 1, []int32{0}, 50, 2); !slices.Equal(again, tokens[:50]) {
+		t.Errorf("the same seed drew %v, then %v", tokens[:50], again)
+	}
+}
+
+func TestGenerateRefusesBadInput(t *testing.T) {
+	model, _ := load(t, "grouped")
+	try := func(prompt []int32, temperature float64) error {
+		_, err := generate(model, 0, prompt, 1, temperature)
+		return err
+	}
+	golden.Fails(t, try(nil, 0), "prompt is empty")
+	golden.Fails(t, try([]int32{1, 29}, 0), "token id 29 at position 1")
+	golden.Fails(t, try([]int32{1}, -1), "temperature is -1")
+	kiln.NewScope(0).Set(model.Norm.Weight, kiln.Full(kiln.F32, math.NaN(), 8))
+	golden.Fails(t, try([]int32{1}, 0), "not finite")
+}
+
+func runsOf(ids []int32, length int) iter.Seq2[[]int32, error] {
+	return func(yield func([]int32, error) bool) {
+		for run := range slices.Chunk(ids, length) {
+			if !yield(run, nil) {
+				return
+			}
+		}
+	}
+}
+
+func TestEvaluateTreatsItsRunsAsOneSequence(t *testing.T) {
+	model, _ := load(t, "grouped")
+	nn.Cast(model, kiln.F64)
+	s := kiln.NewScope(0)
+	for _, length := range []int{2, 1025, 2050} {
+		tokens := s.Integers(29, 1, length)
+		for _, runLength := range []int{7, 5000} {
+			loss, predicted, err := model.Evaluate(s, runsOf(kiln.Values[int32](tokens), runLength))
+			golden.Must(t, err)
+			if want := model.Loss(s, tokens).Item(); math.Abs(loss-want) > 1e-12 || predicted != length-1 {
+				t.Errorf("%d tokens in runs of %d: loss %v over %d, want %v", length, runLength, loss, predicted, want)
+			}
+		}
+	}
+	_, _, err := model.Evaluate(s, runsOf([]int32{1}, 1))
+	golden.Fails(t, err, "at least 2 tokens")
+	_, _, err = model.Evaluate(s, runsOf(append(make([]int32, 1500), -1), 100))
+	golden.Fails(t, err, "token id -1 at position 1500")
+}

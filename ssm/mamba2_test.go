@@ -1,0 +1,120 @@
+package ssm_test
+
+import (
+	"fmt"
+	"math"
+	"testing"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/golden"
+	"github.com/kiln/kiln/internal/tensortest"
+	"github.com/kiln/kiln/nn"
+	"github.com/kiln/kiln/ssm"
+)
+
+// Read a sequence, then continue it by one token.
+func ExampleMamba2() {
+	s := kiln.NewScope(1)
+	block := ssm.NewMamba2(s, ssm.DefaultMamba2Config(64))
+
+	y, state := block.Forward(s, s.Normal(kiln.F32, 2, 100, 64), nil)
+	next, state := block.Step(s, s.Normal(kiln.F32, 2, 64), state)
+	fmt.Println(y.Shape(), next.Shape(), state.SSM.Shape())
+	// Output: [2 100 64] [2 64] [2 2 64 128]
+}
+
+func smallBlock() *ssm.Mamba2 {
+	config := ssm.DefaultMamba2Config(6)
+	config.StateSize, config.HeadWidth, config.Groups = 5, 3, 2
+	return ssm.NewMamba2(kiln.NewScope(0), config)
+}
+
+// feed passes u through the block in pieces of the given lengths, single tokens through Step.
+func feed(s *kiln.Scope, block *ssm.Mamba2, u *kiln.Tensor, state *ssm.Mamba2State, lengths []int) (*kiln.Tensor, *ssm.Mamba2State) {
+	pieces := u.Split(1, lengths...)
+	for i, piece := range pieces {
+		if lengths[i] == 1 {
+			piece, state = block.Step(s, piece.Squeeze(1), state)
+			pieces[i] = piece.ExpandDims(1)
+		} else {
+			pieces[i], state = block.Forward(s, piece, state)
+		}
+	}
+	return kiln.Concat(1, pieces...), state
+}
+
+func TestMamba2MatchesTheReferenceInAnyPieces(t *testing.T) {
+	v := golden.Read(t, "testdata/mamba2.safetensors")
+	golden.EachPrecision(t, func(t *testing.T, dtype kiln.DType, tolerance float64) {
+		like := func(name string) *kiln.Var { return kiln.NewVar(kiln.Zeros(dtype, v["in."+name].Shape()...)) }
+		in := &struct {
+			*ssm.Mamba2
+			U, Conv, SSM *kiln.Var
+		}{smallBlock(), like("u"), like("conv"), like("ssm")}
+		nn.Cast(in, dtype)
+		params := nn.Params(in)
+		golden.Must(t, params.Assign(v.Under("in.")))
+
+		for _, lengths := range [][]int{{67}, {1, 2, 62, 1, 1}} {
+			outputs := func(s *kiln.Scope) golden.Vectors {
+				y, state := feed(s, in.Mamba2, s.Get(in.U), &ssm.Mamba2State{Conv: s.Get(in.Conv), SSM: s.Get(in.SSM)}, lengths)
+				return golden.Vectors{"y": y, "conv": state.Conv, "ssm": state.SSM}
+			}
+			s := kiln.NewScope(0)
+			for name, got := range outputs(s) {
+				tensortest.Close(t, fmt.Sprint(name, lengths), got, v["out."+name], tolerance)
+			}
+			_, grads := s.Grad(params.Vars(), func(s *kiln.Scope) *kiln.Tensor {
+				out, loss := outputs(s), kiln.Zeros(dtype)
+				for _, name := range []string{"y", "conv", "ssm"} {
+					loss = loss.Add(out[name].Mul(v["seed."+name].Cast(dtype)).Sum())
+				}
+				return loss
+			})
+			for i, p := range params {
+				tensortest.Close(t, fmt.Sprint("gradient of ", p.Name, lengths), grads[i], v["grad."+p.Name], tolerance)
+			}
+		}
+	})
+}
+
+func TestMamba2KeepsItsStateWideIn16Bits(t *testing.T) {
+	s, block := kiln.NewScope(0), smallBlock()
+	u := s.Normal(kiln.F32, 2, 9, 6)
+	want, _ := block.Forward(s, u, nil)
+	nn.Cast(block, kiln.BF16)
+	for _, lengths := range [][]int{{1, 8}, {8, 1}} {
+		y, state := feed(s, block, u.Cast(kiln.BF16), nil, lengths)
+		if y.DType() != kiln.BF16 || state.SSM.DType() != kiln.F32 {
+			t.Errorf("the output is %v and the state %v, want bf16 and f32", y.DType(), state.SSM.DType())
+		}
+		tensortest.Close(t, "y", y, want, 0.03)
+	}
+}
+
+func TestMamba2StartsInTheOfficialRanges(t *testing.T) {
+	config := ssm.DefaultMamba2Config(256)
+	config.HeadWidth, config.StateSize = 1, 1
+	block := ssm.NewMamba2(kiln.NewScope(0), config)
+	spans := func(name string, x *kiln.Tensor, low, high float64) {
+		slack := (high - low) / 50
+		if least, most := x.Min().Item(), x.Max().Item(); least < low-1e-4 || least > low+slack || most > high+1e-4 || most < high-slack {
+			t.Errorf("%s spans [%v, %v], want [%v, %v]", name, least, most, low, high)
+		}
+	}
+	spans("log dt", block.DtBias.Value().Softplus().Log(), math.Log(0.001), math.Log(0.1))
+	spans("A", block.ALog.Value().Exp(), 1, 16)
+	spans("the convolution's weight", block.ConvWeight.Value(), -0.5, 0.5)
+	spans("D", block.D.Value(), 1, 1)
+}
+
+func TestMamba2MisuseIsNamed(t *testing.T) {
+	s, block := kiln.NewScope(0), smallBlock()
+	golden.Fails(t, kiln.Try(func() { block.Forward(s, kiln.Zeros(kiln.F32, 2, 6), nil) }), "Mamba2.Forward", "[2 6]")
+	golden.Fails(t, kiln.Try(func() { block.Step(s, kiln.Zeros(kiln.F32, 2, 6), block.ZeroState(3)) }), "Mamba2.Step", "batch size")
+
+	config := ssm.DefaultMamba2Config(48)
+	golden.Fails(t, config.Validate(), "headdim 64", "96")
+	config.HeadWidth, config.Groups = 32, 2
+	golden.Fails(t, kiln.Try(func() { ssm.NewMamba2(s, config) }), "ngroups 2", "3 heads")
+}
