@@ -91,9 +91,9 @@ def compare_case(kiln: Kiln, case: str, shape: peers.Shape, mode: str, options: 
         case,
         sizes,
         mode,
-        f"{best['median_ms']:.2f}",
-        "; ".join(f"{name} {ms:.2f}" for ms, name in ranked),
-        f"**{ranked[0][0] / best['median_ms']:.2f}x**",
+        f"{best['median_ms']:.4g}",
+        "; ".join(f"{name} {ms:.4g}" for ms, name in ranked),
+        f"**{ranked[0][0] / best['median_ms']:.4g}x**",
         f"{min(by_round):.2f} to {max(by_round):.2f}",
         share,
     )

@@ -192,7 +192,7 @@ class Trainer:
     def working_bytes(self) -> int:
         """The allocator's peak during a warm step, beyond weights, gradients, optimiser state and data."""
         self.step()
-        with torch.profiler.profile(profile_memory=True) as profile:
+        with torch.profiler.profile(profile_memory=True, acc_events=True) as profile:
             self.step()
         events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
         peak: int = max(accumulate(e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())))

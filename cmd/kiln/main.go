@@ -1,0 +1,72 @@
+// Kiln trains, runs and times models from the command line. Run "kiln help" for its commands.
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kiln/kiln"
+)
+
+func main() {
+	os.Exit(run(os.Args[1:], os.Stdout, os.Stderr))
+}
+
+func run(args []string, stdout, stderr io.Writer) (exitCode int) {
+	root := newRoot()
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	if err := root.Execute(); err != nil {
+		fmt.Fprintln(stderr, "kiln:", strings.Join(strings.Fields(err.Error()), " "))
+		return 1
+	}
+	return 0
+}
+
+// machine holds the flags that every command takes, and the device they select.
+type machine struct {
+	deviceName string
+	threads    int
+	device     *kiln.Device
+}
+
+func (m *machine) open(*cobra.Command, []string) (err error) {
+	const maxThreads = 4096
+	if m.threads < 0 || m.threads > maxThreads {
+		return fmt.Errorf("--threads is %d, but must be between 0 and %d", m.threads, maxThreads)
+	}
+	runtime.GOMAXPROCS(m.threads) // 0 changes nothing
+	m.device, err = kiln.OpenDevice(m.deviceName)
+	return err
+}
+
+func newRoot() *cobra.Command {
+	m := &machine{}
+	root := &cobra.Command{
+		Use:               "kiln",
+		Short:             "Train, run and time models with Kiln",
+		PersistentPreRunE: m.open,
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+	}
+	root.PersistentFlags().StringVar(&m.deviceName, "device", "auto", "auto, cpu, cuda[:N] or webgpu; see 'kiln devices'")
+	root.PersistentFlags().IntVar(&m.threads, "threads", 0, "CPU threads (default: all available)")
+	root.AddCommand(trainCommand(m), generateCommand(m), evalCommand(m), benchCommand(m), devicesCommand())
+	return root
+}
+
+// operands requires exactly the arguments that a command's usage line names.
+func operands(count int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) != count {
+			return fmt.Errorf("got %d arguments; usage: %s", len(args), cmd.UseLine())
+		}
+		return nil
+	}
+}

@@ -1,0 +1,250 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"io/fs"
+	"maps"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"codeberg.org/sbinet/npyio/npy"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/bench"
+	"github.com/kiln/kiln/internal/golden"
+	"github.com/kiln/kiln/internal/lm"
+	"github.com/kiln/kiln/internal/tensortest"
+	"github.com/kiln/kiln/models"
+	"github.com/kiln/kiln/nn"
+)
+
+const (
+	sentence = "the quick brown fox jumps over the lazy dog\n"
+	train    = "train --data text --d-model 16 --layers 1 --d-state 4 --head-dim 16 --batch 4 --seq-len 32 "
+)
+
+// workspace enters a new folder that holds a text, and the model "ids" with a vocabulary of 29.
+func workspace(t *testing.T) {
+	dir := t.TempDir()
+	golden.Must(t, os.CopyFS(filepath.Join(dir, "ids"), os.DirFS("../../models/testdata/grouped")))
+	t.Chdir(dir)
+	writeFile(t, "text", []byte(strings.Repeat(sentence, 50)))
+}
+
+func writeFile(t *testing.T, path string, data []byte) {
+	golden.Must(t, os.WriteFile(path, data, 0o600))
+}
+
+func writeIDs(t *testing.T, path string, ids []int64) {
+	var file bytes.Buffer
+	golden.Must(t, npy.Write(&file, ids))
+	writeFile(t, path, file.Bytes())
+}
+
+// snapshot returns everything under a folder.
+func snapshot(t *testing.T, dir string) map[string]string {
+	files := map[string]string{}
+	golden.Must(t, fs.WalkDir(os.DirFS(dir), ".", func(name string, _ fs.DirEntry, err error) error {
+		data, _ := os.ReadFile(filepath.Join(dir, name))
+		files[name] = string(data)
+		return err
+	}))
+	return files
+}
+
+// succeed runs a command line and returns its standard output.
+func succeed(t *testing.T, line string) string {
+	t.Helper()
+	var stdout, stderr strings.Builder
+	if run(strings.Fields(line), &stdout, &stderr) != 0 {
+		t.Fatalf("kiln %s failed:\n%s", line, &stderr)
+	}
+	return stdout.String()
+}
+
+// result runs a command line and decodes the last line of its JSON.
+func result[T any](t *testing.T, line string) (value T) {
+	t.Helper()
+	lines := slices.Collect(strings.Lines(succeed(t, line+" --json")))
+	golden.Must(t, json.Unmarshal([]byte(lines[len(lines)-1]), &value))
+	return value
+}
+
+// refuse requires a command line to end in one line with the phrase, and to leave all files as they were.
+func refuse(t *testing.T, line, phrase string) {
+	t.Helper()
+	var stdout, stderr strings.Builder
+	before := snapshot(t, ".")
+	code := run(strings.Fields(line), &stdout, &stderr)
+	_, message, _ := strings.Cut("\n"+stderr.String(), "\nkiln: ")
+	if code == 0 || stdout.Len() > 0 || strings.Count(message, "\n") != 1 || !strings.Contains(message, phrase) {
+		t.Errorf("kiln %s exited with %d and printed %q and %q, want one line with %q", line, code, &stdout, &stderr, phrase)
+	}
+	if !maps.Equal(before, snapshot(t, ".")) {
+		t.Errorf("kiln %s changed files", line)
+	}
+}
+
+func TestTrainThenGenerateEvaluateAndFineTune(t *testing.T) {
+	workspace(t)
+	summary := result[lm.Summary](t, train+"--steps 300 --lr 0.02")
+	if summary.Out != "kiln-run" || summary.HeldOutLoss > 0.3 || !strings.Contains(summary.Sample, "lazy dog") {
+		t.Errorf("the run gave %+v", summary)
+	}
+	if got := succeed(t, "generate kiln-run --prompt quick --max-tokens 20 --temperature 0"); got != " brown fox jumps ove" {
+		t.Errorf("the continuation is %q", got)
+	}
+	if score := result[lm.Score](t, "eval kiln-run text"); score.Loss > 0.3 || score.Tokens != 50*len(sentence)-1 {
+		t.Errorf("the score is %+v", score)
+	}
+
+	first := snapshot(t, "kiln-run")
+	tuned := result[lm.Summary](t, "train --from kiln-run --data text --steps 1 --batch 4 --seq-len 32")
+	if tuned.Out != "kiln-run-2" || tuned.HeldOutLoss > 0.3 || tuned.HeldOutLoss == summary.HeldOutLoss {
+		t.Errorf("fine-tuning gave %+v", tuned)
+	}
+	if resumed := result[lm.Summary](t, "train --from kiln-run --data text --steps 2 --batch 4 --seq-len 32 --resume"); resumed.Out != tuned.Out {
+		t.Errorf("--resume continued %s, not the last run", resumed.Out)
+	}
+	if !maps.Equal(first, snapshot(t, "kiln-run")) {
+		t.Error("the second run changed the first")
+	}
+}
+
+// A brokenPipe accepts a number of writes.
+type brokenPipe int
+
+func (left *brokenPipe) Write(p []byte) (int, error) {
+	if *left--; *left < 0 {
+		return 0, errors.New("broken pipe")
+	}
+	return len(p), nil
+}
+
+func TestResumedRunHasTheSameBytes(t *testing.T) {
+	workspace(t)
+	const line = train + "--steps 24 --checkpoint-every 5 --resume --out "
+	succeed(t, train+"--steps 24 --out whole")
+	for _, steps := range []brokenPipe{3, 7, 11} { // the first dies before any checkpoint
+		if run(strings.Fields(line+"broken --json"), &steps, io.Discard) == 0 {
+			t.Fatal("the run was not interrupted")
+		}
+	}
+	if log := succeed(t, line+"broken --json"); !strings.HasPrefix(log, `{"step":16,`) {
+		t.Errorf("the last part logged %s", log)
+	}
+	if !maps.Equal(snapshot(t, "whole"), snapshot(t, "broken")) {
+		t.Error("the interrupted run's files differ from the unbroken one's")
+	}
+
+	refuse(t, line+"broken --seed 1", "started with --seed 0, not 1")
+	refuse(t, line+"broken --layers 2", "started with --layers 1, not 2")
+	refuse(t, line+"broken --data text", "started with --data of 2200 bytes")
+	refuse(t, line+"broken --steps 10", "already taken 24 steps")
+	refuse(t, line+"ids", "no checkpoint.safetensors")
+}
+
+func TestExportedRunStartsWhereTrainingDoes(t *testing.T) {
+	workspace(t)
+	succeed(t, train+"--steps 3 --export run.safetensors")
+	exported := golden.Read(t, "run.safetensors")
+	var first lm.Progress
+	golden.Must(t, json.NewDecoder(strings.NewReader(succeed(t, train+"--steps 3 --json"))).Decode(&first))
+
+	model, err := models.LoadMamba("kiln-run")
+	golden.Must(t, err)
+	batch := exported["batches"].Index(0, 0).Cast(kiln.I32)
+	delete(exported, "batches")
+	golden.Must(t, nn.Params(model).Assign(exported))
+	tensortest.Close(t, "first loss", model.Loss(kiln.NewScope(0), batch), kiln.Scalar(kiln.F64, first.Loss), 1e-6)
+}
+
+func TestEvalOfIDsMatchesTheReference(t *testing.T) {
+	workspace(t)
+	want, mean := golden.Read(t, "ids/expected.safetensors"), 0.0
+	for row := range 2 {
+		writeIDs(t, "ids.npy", kiln.Values[int64](want["tokens"].Index(0, row)))
+		mean += result[lm.Score](t, "eval ids ids.npy").Loss / 2
+	}
+	if math.Abs(mean-want["loss"].Item()) > 1e-5 {
+		t.Errorf("the loss is %v, want %v", mean, want["loss"].Item())
+	}
+}
+
+func TestBadInputEndsInOneLineAndLosesNothing(t *testing.T) {
+	workspace(t)
+	succeed(t, train+"--steps 2 --out good")
+	golden.Must(t, errors.Join(os.CopyFS("cut", os.DirFS("good")), os.Mkdir("nothing", 0o755)))
+	golden.Must(t, errors.Join(os.Truncate("cut/model.safetensors", 5000), os.Truncate("cut/checkpoint.safetensors", 5000)))
+	writeFile(t, "empty", nil)
+	writeFile(t, "short", []byte("hello"))
+	writeIDs(t, "high.npy", []int64{1, 2, 29})
+
+	for _, c := range [][2]string{
+		{"train --data empty", "empty is empty"},
+		{"train --data nothing", "nothing is empty"},
+		{"train --data short", "holds 5 bytes"},
+		{"train --data missing --out good --overwrite", "missing"},
+		{"train --data high.npy", "is an array"},
+		{"train --data text --from cut", "model.safetensors (5000 bytes) is truncated"},
+		{"train --data text --from ids", "needs a byte-level model"},
+		{train + "--out good", "good is not empty"},
+		{train + "--out cut --resume", "checkpoint.safetensors (5000 bytes) is truncated"},
+		{train + "--out good --overwrite --steps 9 --lr 1e30", "stopped at step 2: the loss is NaN"},
+		{train + "--out good --overwrite --steps 1 --lr 1e30", "step 1 was not saved"},
+		{train + "--out good --overwrite --steps 9 --lr 1e30 --checkpoint-every 1", "step 1 was not saved"},
+		{train + "--arch transformer", "--arch transformer is not supported"},
+		{train + "--steps 0", "--steps is 0"},
+		{train + "--head-dim 5", "headdim 5 does not divide"},
+		{train + "--device cuda", "cuda"},
+		{train + "--threads -1", "--threads is -1"},
+		{"generate cut --prompt a", "truncated"},
+		{"generate missing --prompt a", "missing is not a model's folder"},
+		{"generate ids --prompt a", "needs a byte-level model"},
+		{"generate good --prompt=", "prompt is empty"},
+		{"generate good", `"prompt" not set`},
+		{"eval cut text", "truncated"},
+		{"eval good empty", "at least 2 tokens"},
+		{"eval good missing", "missing"},
+		{"eval good", "usage: kiln eval MODEL FILE"},
+		{"eval ids text", "as a .npy array"},
+		{"eval ids high.npy", "token id 29 at position 2 is out of range"},
+		{"bench fft", `unknown case "fft"`},
+		{"bench matmul --shape 2,3", "M,K,N"},
+		{"bench matmul --mode backward", "forward or train"},
+		{"bench mamba2 --shape 1,1,20,4", "headdim 64 does not divide"},
+		{"trian", "train"},
+	} {
+		refuse(t, c[0], c[1])
+	}
+}
+
+func TestBenchReportsTimeAndMemory(t *testing.T) {
+	for _, flags := range []string{"", "--plain", "--mode train --dtype bf16"} {
+		r := result[bench.Result](t, "bench matmul --shape 512,256,256 --time 0s "+flags)
+		if r.Runs != 5 || r.MedianMS <= 0 || r.WorkingBytes < 512*256*2 || r.PeakBytes <= r.WorkingBytes {
+			t.Errorf("%q gave %+v", flags, r)
+		}
+	}
+	if plan := succeed(t, "bench ssd --shape 1,9,2,4,3 --time 0s --explain"); !strings.Contains(strings.ToLower(plan), "ssd") || strings.Count(plan, "\n") < 3 {
+		t.Errorf("the plan is %q", plan)
+	}
+}
+
+func TestDevicesListsWhatIsMissingToo(t *testing.T) {
+	status := map[string]string{}
+	for line := range strings.Lines(succeed(t, "devices --device cuda")) {
+		words := strings.Fields(line)
+		status[words[0]] = words[1]
+	}
+	if status["cpu:interp"] != "ready" || status["cuda"] != "missing" {
+		t.Errorf("got %v", status)
+	}
+}

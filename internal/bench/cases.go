@@ -1,0 +1,124 @@
+package bench
+
+import (
+	"slices"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/models"
+	"github.com/kiln/kiln/nn"
+	"github.com/kiln/kiln/ssm"
+)
+
+// A Case is a family of workloads.
+type Case struct {
+	Name, About string
+	Axes        string // what the numbers of a shape mean
+	Shape       []int  // the default
+
+	build       func(setup) workload
+	forwardOnly bool
+}
+
+// Cases lists what can be measured.
+var Cases = []Case{
+	{Name: "matmul", About: "a matrix product", Axes: "M,K,N", Shape: []int{1024, 1024, 1024}, build: matmul},
+	{Name: "rmsnorm", About: "RMS normalisation", Axes: "rows,width", Shape: []int{4096, 1024}, build: rmsNorm},
+	{Name: "ssd", About: "Mamba-2's scan", Axes: "B,T,heads,head width,state", Shape: []int{2, 1024, 24, 64, 128}, build: ssd},
+	{Name: "mamba2", About: "one Mamba-2 block", Axes: "B,T,d_model,state", Shape: []int{2, 256, 256, 64}, build: mamba2},
+	{Name: "decode", About: "one token of Mamba-2 130M", Axes: "batch", Shape: []int{1}, build: decode, forwardOnly: true},
+	{Name: "prefill", About: "a prompt of Mamba-2 130M", Axes: "tokens", Shape: []int{512}, build: prefill, forwardOnly: true},
+	{Name: "ceiling", About: "multiply-adds on registers alone", Axes: "tasks,rounds", Shape: []int{256, 16384}, build: ceiling, forwardOnly: true},
+}
+
+// A setup is what a case is built from.
+type setup struct {
+	*kiln.Scope
+	shape []int
+	dtype kiln.DType
+	train bool
+}
+
+func (s setup) normal(shape ...int) *kiln.Tensor { return s.Normal(s.dtype, shape...) }
+
+// function makes a workload of f. Training adds a random gradient of f's result to the arguments.
+func (s setup) function(f func(in []*kiln.Tensor) *kiln.Tensor, in ...*kiln.Tensor) workload {
+	outputs := func(in []*kiln.Tensor) []*kiln.Tensor { return []*kiln.Tensor{f(in)} }
+	if !s.train {
+		return workload{in: in, run: func(_ *kiln.Scope, in ...*kiln.Tensor) []*kiln.Tensor { return outputs(in) }}
+	}
+	return workload{
+		in: append(in, s.normal(f(in).Shape()...)),
+		run: func(_ *kiln.Scope, in ...*kiln.Tensor) []*kiln.Tensor {
+			last := len(in) - 1
+			return slices.Concat(kiln.VJP(outputs, in[:last], in[last:]))
+		},
+	}
+}
+
+func matmul(s setup) workload {
+	m, k, n := s.shape[0], s.shape[1], s.shape[2]
+	w := s.function(func(in []*kiln.Tensor) *kiln.Tensor { return in[0].MatMul(in[1]) }, s.normal(m, k), s.normal(k, n))
+	w.flops = 2 * float64(m) * float64(k) * float64(n)
+	if s.train {
+		w.flops *= 3
+	}
+	return w
+}
+
+func rmsNorm(s setup) workload {
+	norm := func(in []*kiln.Tensor) *kiln.Tensor { return nn.GatedRMSNorm(in[0], nil, in[1], 1, 1e-5) }
+	return s.function(norm, s.normal(s.shape...), s.normal(s.shape[1]))
+}
+
+func ssd(s setup) workload {
+	batch, length, heads, state := s.shape[0], s.shape[1], s.shape[2], s.shape[4]
+	wide := kiln.F32
+	if s.dtype == kiln.F64 {
+		wide = kiln.F64
+	}
+	scan := func(in []*kiln.Tensor) *kiln.Tensor {
+		y, _ := ssm.SSD(ssm.SSDInputs{X: in[0], Dt: in[1], LogDecay: in[2], B: in[3], C: in[4], D: in[5]})
+		return y
+	}
+	dt, logDecay := s.Uniform(wide, batch, length, heads).Mul(0.1), s.Uniform(wide, batch, length, heads).Mul(-0.5)
+	return s.function(scan, s.normal(s.shape[:4]...), dt, logDecay, s.normal(batch, length, 1, state), s.normal(batch, length, 1, state), s.normal(heads))
+}
+
+func mamba2(s setup) workload {
+	config := ssm.DefaultMamba2Config(s.shape[2])
+	config.StateSize = s.shape[3]
+	block := ssm.NewMamba2(s.Scope, config)
+	nn.Cast(block, s.dtype)
+	input := kiln.NewVar(s.normal(s.shape[:3]...))
+	forward := func(s *kiln.Scope) *kiln.Tensor {
+		y, _ := block.Forward(s, s.Get(input), nil)
+		return y
+	}
+	if !s.train {
+		return workload{run: func(s *kiln.Scope, _ ...*kiln.Tensor) []*kiln.Tensor { return []*kiln.Tensor{forward(s)} }}
+	}
+	vars := append(nn.Params(block).Vars(), input)
+	return workload{
+		in: []*kiln.Tensor{s.normal(s.shape[:3]...)},
+		run: func(s *kiln.Scope, outputGrad ...*kiln.Tensor) []*kiln.Tensor {
+			loss, grads := s.Grad(vars, func(s *kiln.Scope) *kiln.Tensor { return forward(s).Mul(outputGrad[0]).Sum() })
+			return append(grads, loss)
+		},
+	}
+}
+
+// decoding feeds random tokens to a model with the shape of the published Mamba-2 130M.
+func (s setup) decoding(pass func(*models.Decoder, *kiln.Scope, *kiln.Tensor) *kiln.Tensor, shape ...int) workload {
+	config := models.DefaultMambaConfig(768, 24, 50277)
+	config.VocabMultiple = 16
+	model := models.NewMamba(s.Scope, config)
+	nn.Cast(model, s.dtype)
+	decoder := model.NewDecoder(shape[0])
+	return workload{
+		in:  []*kiln.Tensor{s.Integers(config.VocabSize, shape...)},
+		run: func(s *kiln.Scope, in ...*kiln.Tensor) []*kiln.Tensor { return []*kiln.Tensor{pass(decoder, s, in[0])} },
+	}
+}
+
+func decode(s setup) workload  { return s.decoding((*models.Decoder).Step, s.shape[0]) }
+func prefill(s setup) workload { return s.decoding((*models.Decoder).Prefill, 1, s.shape[0]) }

@@ -1,0 +1,91 @@
+package lm
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/kiln/kiln/models"
+)
+
+// Options describe a training run. Errors name them by their flags.
+type Options struct {
+	Data []string // files and folders; none means Go's standard library
+	From string   // a model to fine-tune, instead of a new one of the architecture and size below
+
+	Arch                                string
+	Width, Layers, StateSize, HeadWidth int
+
+	Steps, Batch, Length int
+	Rate                 float64 // the peak learning rate; 0 picks NewModelRate or FineTuningRate
+	Seed                 uint64
+
+	Out               string // the run's folder; empty picks kiln-run, kiln-run-2 and so on
+	Overwrite, Resume bool
+	CheckpointEvery   int // steps between saves; 0 saves only at the end
+}
+
+// The default peak learning rates.
+const (
+	NewModelRate   = 8e-3
+	FineTuningRate = 1e-3
+)
+
+// DefaultOptions describe a run of about a minute on two cores.
+func DefaultOptions() Options {
+	return Options{
+		Arch: "mamba2", Width: 128, Layers: 4, StateSize: 32, HeadWidth: 64,
+		Steps: 1000, Batch: 8, Length: 256,
+	}
+}
+
+const maxBatchTokens = 1 << 28
+
+func (o Options) check() error {
+	for _, option := range []struct {
+		flag         string
+		value, least int
+	}{
+		{"steps", o.Steps, 1}, {"batch", o.Batch, 1}, {"seq-len", o.Length, 1}, {"checkpoint-every", o.CheckpointEvery, 0},
+	} {
+		if option.value < option.least || option.value > math.MaxInt32 {
+			return fmt.Errorf("--%s is %d, but must be between %d and %d", option.flag, option.value, option.least, math.MaxInt32)
+		}
+	}
+	switch {
+	case o.Arch != "mamba2":
+		return fmt.Errorf("--arch %s is not supported; the only architecture so far is mamba2", o.Arch)
+	case o.Batch*o.Length > maxBatchTokens:
+		return fmt.Errorf("--batch %d × --seq-len %d is more than %d tokens a step", o.Batch, o.Length, maxBatchTokens)
+	case !(o.Rate >= 0 && o.Rate <= math.MaxFloat32):
+		return fmt.Errorf("--lr is %v, but must be a positive f32 number", o.Rate)
+	}
+	return o.config().Validate()
+}
+
+func (o Options) config() models.MambaConfig {
+	config := models.DefaultMambaConfig(o.Width, o.Layers, byteVocabulary)
+	config.Mixer.StateSize, config.Mixer.HeadWidth = o.StateSize, o.HeadWidth
+	return config
+}
+
+// A recipe holds the optimiser's settings.
+type recipe struct {
+	Rate        float64    `json:"rate"`
+	Warmup      int        `json:"warmup"`
+	Floor       float64    `json:"floor"` // the last rate as a share of the peak
+	Betas       [2]float64 `json:"betas"`
+	WeightDecay float64    `json:"weight_decay"` // of matrices; vectors take none
+	MaxGradNorm float64    `json:"max_grad_norm"`
+}
+
+func (o Options) recipe() recipe {
+	r := recipe{Rate: o.Rate, Warmup: o.Steps / 20, Floor: 0.1, Betas: [2]float64{0.9, 0.95}, WeightDecay: 0.1, MaxGradNorm: 1}
+	switch {
+	case o.Rate != 0:
+	case o.From != "":
+		r.Rate = FineTuningRate
+	default:
+		r.Rate = NewModelRate
+	}
+	return r
+}
