@@ -2,9 +2,11 @@ package nn
 
 import (
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/kernel"
 )
 
 // CrossEntropy returns the loss -log(softmax(logits)[target]) at each position, in nats.
@@ -46,3 +48,43 @@ func (crossEntropyOp) Define(in []*kiln.Tensor) []*kiln.Tensor {
 func badTarget(classes int) string {
 	return fmt.Sprintf("a cross-entropy target is out of range: the logits have %d classes, so targets must be from 0 to %d", classes, classes-1)
 }
+
+func (crossEntropyOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
+	logits, targets := in[0], in[1]
+	losses, peaks, logSums := out[0], out[1], out[2]
+	classes, computed := logits.Dim(1), losses.DType()
+	k.Parallel(targets.Shape(), func(task kernel.Index) {
+		row := task[0]
+		peak := k.Fold(classes, k.Const(computed, math.Inf(-1)), greater, func(class kernel.Value) kernel.Value {
+			return logits.Load(row, class)
+		})
+		logSum := k.Fold(classes, k.Const(computed, 0), add, func(class kernel.Value) kernel.Value {
+			return logits.Load(row, class).Sub(peak).Exp()
+		}).Log()
+		target := checkedTarget(k, targets.Load(row), classes)
+		losses.Store(logSum.Sub(logits.Load(row, target).Sub(peak)), row)
+		peaks.Store(peak, row)
+		logSums.Store(logSum, row)
+	})
+}
+
+func (crossEntropyOp) BackwardKernel(k *kernel.Builder, b kernel.Backward) {
+	logits, targets, peaks, logSums := b.In[0], b.In[1], b.Saved[0], b.Saved[1]
+	k.Each(logits.Shape(), func(at kernel.Index) {
+		row, class := at[0], at[1]
+		isTarget := class.Equal(checkedTarget(k, targets.Load(row), logits.Dim(1)))
+		p := logits.Load(at...).Sub(peaks.Load(row)).Sub(logSums.Load(row)).Exp()
+		b.InGrad[0].Store(isTarget.Select(p.Sub(1), p).Mul(b.OutGrad[0].Load(row)), at...)
+	})
+}
+
+// checkedTarget fails the op unless the target is a class, and returns it as a safe index.
+func checkedTarget(k *kernel.Builder, target kernel.Value, classes int) kernel.Value {
+	target = target.Cast(kernel.I64)
+	k.Check(target.GreaterEqual(0).And(target.Less(classes)), badTarget(classes))
+	return target.Max(0).Min(classes - 1)
+}
+
+func add(a, b kernel.Value) kernel.Value { return a.Add(b) }
+
+func greater(a, b kernel.Value) kernel.Value { return a.Max(b) }

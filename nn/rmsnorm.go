@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/kernel"
 )
 
 // GatedRMSNorm returns u / sqrt(mean(u²) + eps) * weight, where u is x * silu(gate), or just
@@ -52,4 +53,117 @@ func (op rmsNormOp) Define(in []*kiln.Tensor) []*kiln.Tensor {
 	}
 	scale := u.Square().Mean(2).Add(op.eps).Rsqrt()
 	return []*kiln.Tensor{u.Mul(scale.ExpandDims(2)).Mul(weight.Cast(computed)).Cast(x.DType()), scale}
+}
+
+func (rmsNormOp) ReadsOnce(input int) bool { return input < 2 }
+
+func (op rmsNormOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
+	x, gate, weight, y, scales := in[0], in[1], in[2], out[0], out[1]
+	width, computed := x.Dim(2), scales.DType()
+	k.Parallel(scales.Shape(), func(task kernel.Index) {
+		row, group := task[0], task[1]
+		kept := k.Local(computed, width)
+		squares := k.Fold(width, k.Const(computed, 0), add, func(i kernel.Value) kernel.Value {
+			u := x.Load(row, group, i).Cast(computed)
+			if gate != nil {
+				z := gate.Load(row, group, i).Cast(computed)
+				u = u.Mul(z.Mul(z.Sigmoid()))
+			}
+			kept.Store(u, i)
+			return u.Mul(u)
+		})
+		scale := k.Const(computed, 1).Div(squares.MulAdd(1/float64(width), op.eps).Sqrt())
+		scales.Store(scale, row, group)
+		k.Across(width, func(i kernel.Value) {
+			y.Store(kept.Load(i).Mul(scale).Mul(weight.Load(group, i).Cast(computed)), row, group, i)
+		})
+	})
+}
+
+// Each task of the backward kernel sums the weight's gradient over its own run of rows. The
+// runs depend on the shape alone, so the total has the same bits on any number of threads.
+const (
+	normRunRows = 32 // at least, so that the partial sums are small beside the rows
+	normRuns    = 64 // at most
+)
+
+func (rmsNormOp) BackwardKernel(k *kernel.Builder, b kernel.Backward) {
+	rows, groups, width := b.In[0].Dim(0), b.In[0].Dim(1), b.In[0].Dim(2)
+	computed, dWeight := b.Saved[0].DType(), b.InGrad[2]
+	runRows := max(normRunRows, (rows+normRuns-1)/normRuns)
+	runs := (rows + runRows - 1) / runRows
+	var partial *kernel.Buffer
+	if dWeight != nil {
+		partial = k.Temp(computed, runs, groups, width)
+	}
+	k.Parallel([]int{runs, groups}, func(task kernel.Index) {
+		run, group := task[0], task[1]
+		sums := k.Local(computed, width)
+		if dWeight != nil {
+			k.Across(width, func(i kernel.Value) { sums.Store(k.Const(computed, 0), i) })
+		}
+		k.For(run.Mul(runRows), run.Add(1).Mul(runRows).Min(rows), func(row kernel.Value) {
+			normRowBackward(k, b, sums, row, group)
+		})
+		if dWeight != nil {
+			k.Across(width, func(i kernel.Value) { partial.Store(sums.Load(i), run, group, i) })
+		}
+	})
+	if dWeight != nil {
+		k.Each(dWeight.Shape(), func(at kernel.Index) {
+			sum := k.Var(k.Const(computed, 0))
+			k.For(0, runs, func(run kernel.Value) { sum.Set(sum.Get().Add(partial.Load(run, at[0], at[1]))) })
+			dWeight.Store(sum.Get(), at...)
+		})
+	}
+}
+
+// normRowBackward stores the gradients of x and the gate for one group of one row, and adds
+// the weight's to sums. With n = u*scale and dn = dy*weight, du = (dn - n*mean(n*dn)) * scale.
+func normRowBackward(k *kernel.Builder, b kernel.Backward, sums *kernel.Buffer, row, group kernel.Value) {
+	x, gate, weight, dy := b.In[0], b.In[1], b.In[2], b.OutGrad[0]
+	dx, dGate, dWeight := b.InGrad[0], b.InGrad[1], b.InGrad[2]
+	width, computed := x.Dim(2), sums.DType()
+	load := func(from *kernel.Buffer, i kernel.Value) kernel.Value { return from.Load(row, group, i).Cast(computed) }
+	scale, sigmoids := b.Saved[0].Load(row, group), k.Local(computed, width)
+	normed := func(i, sigmoid kernel.Value) (n, dn kernel.Value) {
+		u := load(x, i)
+		if gate != nil {
+			u = u.Mul(load(gate, i).Mul(sigmoid))
+		}
+		return u.Mul(scale), load(dy, i).Mul(weight.Load(group, i).Cast(computed))
+	}
+
+	minusMean := k.Fold(width, k.Const(computed, 0), add, func(i kernel.Value) kernel.Value {
+		var sigmoid kernel.Value
+		if gate != nil {
+			sigmoid = load(gate, i).Sigmoid()
+			sigmoids.Store(sigmoid, i)
+		}
+		n, dn := normed(i, sigmoid)
+		if dWeight != nil {
+			sums.Store(load(dy, i).MulAdd(n, sums.Load(i)), i)
+		}
+		return n.Mul(dn)
+	}).Mul(-1 / float64(width))
+
+	k.Across(width, func(i kernel.Value) {
+		sigmoid := sigmoids.Load(i)
+		n, dn := normed(i, sigmoid)
+		du := n.MulAdd(minusMean, dn).Mul(scale)
+		if gate == nil {
+			if dx != nil {
+				dx.Store(du, row, group, i)
+			}
+			return
+		}
+		silu := load(gate, i).Mul(sigmoid)
+		if dx != nil {
+			dx.Store(du.Mul(silu), row, group, i)
+		}
+		if dGate != nil {
+			slope := silu.MulAdd(k.Const(computed, 1).Sub(sigmoid), sigmoid)
+			dGate.Store(du.Mul(load(x, i)).Mul(slope), row, group, i)
+		}
+	})
 }

@@ -67,9 +67,10 @@ func (causalConvOp) Define(in []*kiln.Tensor) []*kiln.Tensor {
 	if state == nil {
 		state = kiln.Zeros(x.DType(), x.Dim(0), taps-1, x.Dim(2))
 	}
-	history, sum := kiln.Concat(1, state.Cast(computed), x.Cast(computed)), bias.Cast(computed)
+	history := kiln.Concat(1, state.Cast(computed), x.Cast(computed))
+	weight, sum := weight.Cast(computed), bias.Cast(computed)
 	for j := range taps {
-		sum = history.Slice(1, j, j+steps).MulAdd(weight.Cast(computed).Index(1, j), sum)
+		sum = history.Slice(1, j, j+steps).MulAdd(weight.Index(1, j), sum)
 	}
 	return []*kiln.Tensor{sum.SiLU().Cast(x.DType()), history.Slice(1, steps, steps+taps-1).Cast(state.DType())}
 }

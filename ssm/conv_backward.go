@@ -1,0 +1,189 @@
+package ssm
+
+import (
+	"slices"
+
+	"github.com/kiln/kiln/kernel"
+)
+
+// convGradient is the backward pass of a convolution. Let g[t] be the gradient of step t's
+// sum before SiLU. Then row p of the history has the gradient Σ_j weight[j] * g[p-j], which is
+// another causal convolution, so one sweep forwards in time gives every gradient. The last
+// K-1 rows come after the last step, and also take the gradient of the new state.
+type convGradient struct {
+	*convolution
+	dy, dNewState              *kernel.Buffer
+	dx, dWeight, dBias, dState *kernel.Buffer
+}
+
+// convSweep is one task of a convGradient: a run of steps in a block of channels.
+type convSweep struct {
+	*convGradient
+	b, firstChannel kernel.Value
+	width           int
+	recent          *kernel.Buffer // [K-1, width]: g of the latest steps, oldest first
+	sums            *kernel.Buffer // [K+1, width]: the gradients of the weights, then of the bias
+}
+
+func (causalConvOp) BackwardKernel(k *kernel.Builder, b kernel.Backward) {
+	v := &convGradient{
+		convolution: newConvolution(k, b.In), dy: b.OutGrad[0], dNewState: b.OutGrad[1],
+		dx: b.InGrad[0], dWeight: b.InGrad[1], dBias: b.InGrad[2], dState: b.InGrad[3],
+	}
+	// A run starts by recomputing K-1 steps, which its length makes a small cost. That length
+	// depends on the shape alone, so the sums have the same bits on any number of threads.
+	runStrips := 4 * max(v.taps, 4)
+	runs := max(1, (v.steps/convStrip+runStrips-1)/runStrips)
+	var partial *kernel.Buffer
+	if v.wantsSums() {
+		partial = k.Temp(v.computed, v.batch*runs, v.taps+1, v.channels)
+	}
+	blocks := (v.channels + convChannels - 1) / convChannels
+	k.Parallel([]int{v.batch, runs, blocks}, func(task kernel.Index) {
+		run := task[1]
+		k.Block(v.channels, convChannels, task[2], func(firstChannel kernel.Value, width int) {
+			s := &convSweep{v, task[0], firstChannel, width, k.Local(v.computed, v.taps-1, width), k.Local(v.computed, v.taps+1, width)}
+			s.start(run.Mul(runStrips * convStrip))
+			k.For(run.Mul(runStrips), run.Add(1).Mul(runStrips).Min(v.steps/convStrip), func(strip kernel.Value) {
+				s.strip(strip.Mul(convStrip), convStrip)
+			})
+			k.If(run.Equal(runs-1), s.finish)
+			if partial != nil {
+				k.For(0, v.taps+1, func(j kernel.Value) {
+					s.across(func(i, c kernel.Value) { partial.Store(s.sums.Load(j, i), s.b.Mul(runs).Add(run), j, c) })
+				})
+			}
+		})
+	})
+	if partial != nil {
+		v.total(partial)
+	}
+}
+
+func (v *convGradient) wantsSums() bool { return v.dWeight != nil || v.dBias != nil }
+
+func (v *convGradient) wantsHistory() bool { return v.dx != nil || v.dState != nil }
+
+// total adds up the sums of all runs.
+func (v *convGradient) total(partial *kernel.Buffer) {
+	k := v.k
+	sum := func(j, c kernel.Value) kernel.Value {
+		total := k.Var(v.zero())
+		k.For(0, partial.Dim(0), func(run kernel.Value) { total.Set(total.Get().Add(partial.Load(run, j, c))) })
+		return total.Get()
+	}
+	k.Parallel([]int{(v.channels + k.Lanes() - 1) / k.Lanes()}, func(task kernel.Index) {
+		k.Block(v.channels, k.Lanes(), task[0], func(first kernel.Value, width int) {
+			if v.dWeight != nil {
+				k.Transposed(v.taps, width,
+					func(j, i kernel.Value) kernel.Value { return sum(j, first.Add(i)) },
+					func(dw, j, i kernel.Value) { v.dWeight.Store(dw, first.Add(i), j) })
+			}
+			if v.dBias != nil {
+				k.Vector(first, width, func(c kernel.Value) { v.dBias.Store(sum(k.Int(v.taps), c), c) })
+			}
+		})
+	})
+}
+
+// across runs body for each channel c of the block, whose place in the block is i.
+func (s *convSweep) across(body func(i, c kernel.Value)) {
+	s.k.Across(s.width, func(i kernel.Value) { body(i, s.firstChannel.Add(i)) })
+}
+
+// start clears the sums, and recomputes g of the steps before the first.
+func (s *convSweep) start(first kernel.Value) {
+	k := s.k
+	if s.wantsSums() {
+		s.across(func(i, _ kernel.Value) { storeRows(k, s.sums, i, s.zeros(s.taps+1)) })
+	}
+	if !s.wantsHistory() {
+		return
+	}
+	k.For(0, s.taps-1, func(row kernel.Value) {
+		t := first.Add(row).Sub(s.taps - 1)
+		s.across(func(i, c kernel.Value) {
+			g := k.Var(s.zero())
+			k.If(t.GreaterEqual(0), func() { g.Set(s.sumGradient(s.window(s.b, t, 1, c), s.weightsOf(c), t, c)) })
+			s.recent.Store(g.Get(), row, i)
+		})
+	})
+}
+
+// strip takes some steps: it adds to the sums, and stores as many rows of the history's gradient.
+func (s *convSweep) strip(first kernel.Value, steps int) {
+	k := s.k
+	s.across(func(i, c kernel.Value) {
+		window, weights := s.window(s.b, first, steps, c), s.weightsOf(c)
+		g := make([]kernel.Value, steps)
+		for t := range g {
+			g[t] = s.sumGradient(window[t:], weights, first.Add(t), c)
+		}
+		if s.wantsSums() {
+			sums := loadRows(k, s.sums, i)
+			for t := range g {
+				for j := range s.taps {
+					sums[j] = g[t].MulAdd(window[t+j], sums[j])
+				}
+				sums[s.taps] = sums[s.taps].Add(g[t])
+			}
+			storeRows(k, s.sums, i, sums)
+		}
+		if s.wantsHistory() {
+			g = append(loadRows(k, s.recent, i), g...)
+			storeRows(k, s.recent, i, g[steps:])
+			for t := range steps {
+				s.storeHistory(g[t:], weights, s.zero(), first.Add(t), c)
+			}
+		}
+	})
+}
+
+// finish takes the steps that do not fill a strip, and stores the history's last K-1 gradients.
+func (s *convSweep) finish() {
+	k := s.k
+	if rest := s.steps % convStrip; rest > 0 {
+		s.strip(k.Int(s.steps-rest), rest)
+	}
+	if !s.wantsHistory() {
+		return
+	}
+	s.across(func(i, c kernel.Value) {
+		g, weights := append(loadRows(k, s.recent, i), s.zeros(s.taps-1)...), s.weightsOf(c)
+		for row := range s.taps - 1 {
+			fromState := s.zero()
+			if s.dNewState != nil {
+				fromState = s.dNewState.Load(s.b, k.Int(row), c).Cast(s.computed)
+			}
+			s.storeHistory(g[row:], weights, fromState, k.Int(s.steps+row), c)
+		}
+	})
+}
+
+// sumGradient returns g of step t, which sees the start of the window.
+func (s *convSweep) sumGradient(window, weights []kernel.Value, t, c kernel.Value) kernel.Value {
+	if s.dy == nil {
+		return s.zero()
+	}
+	sum := s.preActivation(window, weights, c)
+	sigmoid := sum.Sigmoid()
+	slope := sum.Mul(sigmoid).MulAdd(s.k.Const(s.computed, 1).Sub(sigmoid), sigmoid)
+	return slope.Mul(s.dy.Load(s.b, t, c).Cast(s.computed))
+}
+
+// storeHistory stores the gradient of a row of the history: sum, plus what comes from the K
+// steps that see the row, with which g starts.
+func (s *convSweep) storeHistory(g, weights []kernel.Value, sum, row, c kernel.Value) {
+	for j, w := range weights {
+		sum = g[s.taps-1-j].MulAdd(w, sum)
+	}
+	t := row.Sub(s.taps - 1)
+	if s.dx != nil {
+		s.k.If(t.GreaterEqual(0), func() { s.dx.Store(sum, s.b, t, c) })
+	}
+	if s.dState != nil {
+		s.k.If(t.Less(0), func() { s.dState.Store(sum, s.b, row, c) })
+	}
+}
+
+func (s *convSweep) zeros(n int) []kernel.Value { return slices.Repeat([]kernel.Value{s.zero()}, n) }

@@ -1,0 +1,110 @@
+package ssm
+
+import "github.com/kiln/kiln/kernel"
+
+// The kernels run their lanes along the channels, over a strip of several steps at once. So
+// memory is read row by row, yet each input and weight that is loaded serves many steps.
+const (
+	convStrip    = 4   // steps in a strip
+	convChannels = 512 // channels in a task of the backward pass
+)
+
+// convolution holds what the forward and backward kernels share. Its history is the state
+// followed by x, so that step t sees rows t to t+K-1 of it.
+type convolution struct {
+	k                            *kernel.Builder
+	x, bias, state               *kernel.Buffer
+	weights                      *kernel.Buffer // [K, C]
+	batch, steps, channels, taps int
+	computed                     kernel.DType
+}
+
+// newConvolution launches a kernel that transposes the weights.
+func newConvolution(k *kernel.Builder, in []*kernel.Buffer) *convolution {
+	x, weight := in[0], in[1]
+	v := &convolution{
+		k: k, x: x, bias: in[2], state: in[3], computed: kernel.F32,
+		batch: x.Dim(0), steps: x.Dim(1), channels: x.Dim(2), taps: weight.Dim(1),
+	}
+	for _, b := range in {
+		if b != nil {
+			v.computed = max(v.computed, b.DType())
+		}
+	}
+	v.weights = k.Temp(v.computed, v.taps, v.channels)
+	k.Parallel([]int{1}, func(kernel.Index) {
+		k.Transposed(v.channels, v.taps,
+			func(c, j kernel.Value) kernel.Value { return weight.Load(c, j) },
+			func(w, c, j kernel.Value) { v.weights.Store(w, j, c) })
+	})
+	return v
+}
+
+func (causalConvOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
+	v, y, newState := newConvolution(k, in), out[0], out[1]
+	k.Parallel([]int{v.batch, (v.steps + convStrip - 1) / convStrip}, func(task kernel.Index) {
+		b := task[0]
+		k.Block(v.steps, convStrip, task[1], func(first kernel.Value, steps int) {
+			k.Across(v.channels, func(c kernel.Value) {
+				window, weights := v.window(b, first, steps, c), v.weightsOf(c)
+				for i := range steps {
+					sum := v.preActivation(window[i:], weights, c)
+					y.Store(sum.Mul(sum.Sigmoid()), b, first.Add(i), c)
+				}
+			})
+		})
+	})
+	k.Each(newState.Shape(), func(at kernel.Index) {
+		newState.Store(v.history(at[0], at[1].Add(v.steps), at[2]), at...)
+	})
+}
+
+func (v *convolution) zero() kernel.Value { return v.k.Const(v.computed, 0) }
+
+// history loads a row of the history.
+func (v *convolution) history(b, row, c kernel.Value) kernel.Value {
+	t, value := row.Sub(v.taps-1), v.k.Var(v.zero())
+	v.k.If(t.GreaterEqual(0), func() { value.Set(v.x.Load(b, t, c).Cast(v.computed)) })
+	if v.state != nil {
+		v.k.If(t.Less(0), func() { value.Set(v.state.Load(b, row, c).Cast(v.computed)) })
+	}
+	return value.Get()
+}
+
+// window loads the rows of the history that some steps see.
+func (v *convolution) window(b, first kernel.Value, steps int, c kernel.Value) []kernel.Value {
+	rows := make([]kernel.Value, steps+v.taps-1)
+	for i := range rows {
+		rows[i] = v.history(b, first.Add(i), c)
+	}
+	return rows
+}
+
+func (v *convolution) weightsOf(c kernel.Value) []kernel.Value { return loadRows(v.k, v.weights, c) }
+
+// preActivation returns the sum of the step that sees the start of a window.
+func (v *convolution) preActivation(window, weights []kernel.Value, c kernel.Value) kernel.Value {
+	sum := v.zero()
+	if v.bias != nil {
+		sum = v.bias.Load(c).Cast(v.computed)
+	}
+	for j, w := range weights {
+		sum = window[j].MulAdd(w, sum)
+	}
+	return sum
+}
+
+// loadRows loads a column from each row of a matrix.
+func loadRows(k *kernel.Builder, matrix *kernel.Buffer, column kernel.Value) []kernel.Value {
+	rows := make([]kernel.Value, matrix.Dim(0))
+	for i := range rows {
+		rows[i] = matrix.Load(k.Int(i), column)
+	}
+	return rows
+}
+
+func storeRows(k *kernel.Builder, matrix *kernel.Buffer, column kernel.Value, rows []kernel.Value) {
+	for i, row := range rows {
+		matrix.Store(row, k.Int(i), column)
+	}
+}
