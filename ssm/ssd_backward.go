@@ -13,11 +13,15 @@ import (
 //	dx = Mᵀ·dy + diag(w)·B·dh'
 //	dh = e[L-1]·dh' + Cᵀ·diag(e)·dy
 //
-//	dM = dy·xᵀ                  dS = (dM∘Λ)·diag(Δ)      dD = trace(dM)
-//	dC = dS·B + diag(e)·dy·hᵀ   dei = Ci·(dy·hᵀ)i
-//	dB = dSᵀ·C + diag(w)·x·dh'ᵀ dwj = Bj·(x·dh'ᵀ)j
-//	dΔj = Σi (dM∘Λ∘S)ij + fj·dwj
-//	dat = Σ{j<t≤i} (dS∘S)ij + Σ{t≤i} ei·dei + Σ{j<t} wj·dwj + e[L-1]·⟨dh', h⟩
+//	dM    = dy·xᵀ
+//	dD    = trace(dM)
+//	dS    = (dM∘Λ)·diag(Δ)
+//	dB    = dSᵀ·C + diag(w)·x·dh'ᵀ
+//	dC    = dS·B + diag(e)·dy·hᵀ
+//	dw    = row sums of B∘(x·dh'ᵀ)
+//	de    = row sums of C∘(dy·hᵀ)
+//	dΔ    = column sums of dM∘Λ∘S, plus f∘dw
+//	da[t] = Σ{j<t≤i} (dS∘S)[i,j] + Σ{t≤i} e[i]·de[i] + Σ{j<t} w[j]·dw[j] + e[L-1]·⟨dh', h⟩
 //
 // The last sums only the terms whose decay spans token t. The usual shortcut, a
 // difference of two running sums, loses all of a small gradient to cancellation.
@@ -38,7 +42,7 @@ type ssdBackward struct {
 func (ssdOp) BackwardKernel(k *kernel.Builder, b kernel.Backward) {
 	in, wanted := nameSSDOperands(b.In), nameSSDOperands(b.InGrad)
 	// Some products have their lanes along the tokens, and need two vectors of them.
-	// With enough heads to a task, the partial sums below stay smaller than x.
+	// With enough heads to a task, the partial sums below are usually smaller than x.
 	plan := planSSD(k, in, max(16, 2*k.Lanes()), max(4, 3*in.b.Dim(3)/in.x.Dim(3)))
 	dy, dState := b.OutGrad[0], b.OutGrad[1]
 	if dy == nil {

@@ -14,9 +14,9 @@ import (
 //	B, C   [L, N]  shared by the heads of a group
 //	h, h'  [N, P]  the state before and after the chunk
 //	a, Δ   [L]     LogDecay and Dt
-//	Λ      [L, L]  Λij = exp(a[j+1] + … + a[i]), the decay from j to i; 0 if j > i
-//	e      [L]     ei = exp(a[0] + … + a[i]), the decay from h to token i
-//	f      [L]     fj = exp(a[j+1] + … + a[L-1]), the decay from token j to h'
+//	Λ      [L, L]  Λ[i,j] = exp(a[j+1] + … + a[i]), the decay from j to i; 0 if j > i
+//	e      [L]     e[i] = exp(a[0] + … + a[i]), the decay from h to token i
+//	f      [L]     f[j] = exp(a[j+1] + … + a[L-1]), the decay from token j to h'
 //	w      [L]     f∘Δ
 //	S      [L, L]  C·Bᵀ
 //	M      [L, L]  (S∘Λ)·diag(Δ) + D·I

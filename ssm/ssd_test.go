@@ -150,6 +150,19 @@ func TestSSDDTypes(t *testing.T) {
 	})
 }
 
+func TestSSDMixesNarrowInputsWithF32(t *testing.T) {
+	eachScanRunner(t, func(r scanRunner) {
+		p := randomScan(1, 45, 4, 12, 2, 18)
+		p.in[scanState][0] += 0x1p-12 // more than bf16 holds
+		in := r.operands(p)
+		in[scanX], in[scanB], in[scanC] = in[scanX].Cast(kiln.BF16), in[scanB].Cast(kiln.BF16), in[scanC].Cast(kiln.F16)
+		y, state := callSSD(in)
+		wantY, wantState, _ := p.solve()
+		r.near("y", y, wantY)
+		r.near("state", state, wantState)
+	})
+}
+
 func TestSSDWithoutOptionalInputsOrGradients(t *testing.T) {
 	eachScanRunner(t, func(r scanRunner) {
 		for _, length := range []int{1, 40} {
