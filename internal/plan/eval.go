@@ -130,7 +130,8 @@ func (s *Snapshot) addRecomputed() {
 			for e.op != nil && (e.op.Kind == graph.View || e.op.Kind == graph.Reshape) {
 				e = s.entries[s.find(e.op.Inputs[0])]
 			}
-			if e.op != nil && e.op.Kind != graph.Scalar {
+			// A scalar or a range has no history to repeat.
+			if e.op != nil && len(operands(e.op)) > 0 {
 				s.addPending(e.node)
 			}
 		}
