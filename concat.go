@@ -47,12 +47,15 @@ func concat(name string, axis int, parts []*Tensor) *Tensor {
 
 // Stack joins tensors of one shape along a new axis.
 func Stack(axis int, tensors ...*Tensor) *Tensor {
+	if len(tensors) == 0 {
+		panic(errs.New("stack", "needs at least one tensor"))
+	}
 	parts := make([]*Tensor, len(tensors))
 	for i, t := range tensors {
 		if !slices.Equal(t.given("stack").shape(), tensors[0].shape()) {
 			panic(errs.New("stack", "%s and %s differ in shape", tensors[0].describe(), t.describe()))
 		}
-		parts[i] = t.ExpandDims(axis)
+		parts[i] = t.expanded("stack", axis)
 	}
 	return Concat(axis, parts...)
 }
@@ -65,11 +68,18 @@ func (t *Tensor) Pad(axis, before, after int) *Tensor {
 	if before == 0 && after == 0 {
 		return t
 	}
-	return concat("pad", axis, []*Tensor{t.gap(axis, before), t, t.gap(axis, after)})
+	return t.pad("pad", axis, before, after)
+}
+
+// unslice names the padding that is the gradient of a slice.
+const unslice = "unslice"
+
+func (t *Tensor) pad(name string, axis, before, after int) *Tensor {
+	return concat(name, axis, []*Tensor{t.gap(axis, before), t, t.gap(axis, after)})
 }
 
 // gap returns zeros that can be joined to t along an axis.
-func (t *Tensor) gap(axis, size int) *Tensor { return Zeros(t.DType(), t.shapeWith(axis, size)...) }
+func (t *Tensor) gap(axis, size int) *Tensor { return full("pad", t.DType(), 0, t.shapeWith(axis, size)) }
 
 // padding is a tensor that is known to be a part with zeros around it.
 type padding struct {
@@ -84,7 +94,7 @@ func joinPaddings(terms []*Tensor) (others []*Tensor) {
 	var pads []padding
 	for _, t := range terms {
 		op := t.n.Op()
-		if op == nil || op.Kind != graph.Concat || op.Name != "pad" || len(pads) > 0 && op.Params[0] != pads[0].axis {
+		if op == nil || op.Kind != graph.Concat || op.Name != unslice || len(pads) > 0 && op.Params[0] != pads[0].axis {
 			others = append(others, t)
 			continue
 		}

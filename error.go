@@ -13,6 +13,10 @@ type Error = errs.Error
 // pass through.
 func Try(f func()) error { return errs.Try(f) }
 
+// Errorf returns an error of an op, placed at the call into Kiln. A custom op
+// panics with one when it is misused.
+func Errorf(op, format string, args ...any) *Error { return errs.New(op, format, args...) }
+
 func must(err error) {
 	if err != nil {
 		panic(err)

@@ -101,15 +101,11 @@ func requireShape(op string, shape []int) {
 	}
 }
 
-// maxBacklog is the longest chain of ops that is left pending.
-const maxBacklog = 4096
-
 // record returns the result of an op. It keeps the shape, which nobody may change.
 func record(op *graph.Op, t DType, shape []int) *Tensor {
 	requireShape(op.Name, shape)
 	n := graph.New(op, t, shape)
-	// A view is not worth evaluating, and a broadcast one may be vast.
-	if n.Backlog > maxBacklog && !n.Traced && !n.Taped() && (op.Kind != graph.View || n.Backlog > 2*maxBacklog) {
+	if n.Overdue() {
 		must(Eval(tensorOf(n)))
 	}
 	return tensorOf(n)
@@ -130,7 +126,7 @@ func recordCall(op *graph.Op, results []*graph.Node, saved int) []*Tensor {
 		op.Results[i] = graph.New(result, like.DType, like.Shape)
 	}
 	tensors := tensorsOf(outputs)
-	if call.Backlog > maxBacklog && !call.Traced && !call.Taped() {
+	if call.Overdue() {
 		must(Eval(tensors...))
 	}
 	return tensors

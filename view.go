@@ -9,15 +9,9 @@ import (
 	"github.com/kiln/kiln/kernel"
 )
 
-// alias returns a new node with t's elements in the same order. It shares t's
-// memory if that is there.
+// alias returns a new node with t's elements in the same order.
 func (t *Tensor) alias(name string, shape []int, gradient rule) *Tensor {
-	n := graph.New(&graph.Op{Name: name, Kind: graph.Reshape, Inputs: []*graph.Node{t.node()}, Gradient: gradient}, t.DType(), shape)
-	if memory := t.n.Memory(); memory != nil {
-		n.Backlog = min(t.n.Backlog, 0)
-		n.Settle(memory)
-	}
-	return tensorOf(n)
+	return tensorOf(graph.Alias(&graph.Op{Name: name, Kind: graph.Reshape, Inputs: []*graph.Node{t.node()}, Gradient: gradient}, shape))
 }
 
 // view records an op whose element at a position is t's at locate of it.
@@ -51,17 +45,19 @@ func (t *Tensor) Reshape(shape ...int) *Tensor {
 	if slices.Equal(to, t.shape()) {
 		return t
 	}
-	if op := t.n.Op(); op != nil && op.Name == "reshape" && t.n.Memory() == nil {
+	if op := t.n.Op(); op != nil && op.Call == nil && op.Name == "reshape" {
 		return tensorOf(op.Inputs[0]).Reshape(to...)
 	}
 	return t.alias("reshape", to, func(b *Backward) []*Tensor { return []*Tensor{b.Grads[0].Reshape(b.Inputs[0].shape()...)} })
 }
 
 // ExpandDims inserts an axis of extent 1, which has the given number in the result.
-func (t *Tensor) ExpandDims(axis int) *Tensor {
-	rank := t.given("expanddims").Rank() + 1
+func (t *Tensor) ExpandDims(axis int) *Tensor { return t.expanded("expanddims", axis) }
+
+func (t *Tensor) expanded(op string, axis int) *Tensor {
+	rank := t.given(op).Rank() + 1
 	if axis < -rank || axis >= rank {
-		panic(errs.New("expanddims", "axis %d is out of range for %s", axis, t.describe()))
+		panic(errs.New(op, "axis %d is out of range for %s", axis, t.describe()))
 	}
 	return t.Reshape(slices.Insert(t.Shape(), (axis+rank)%rank, 1)...)
 }
@@ -143,7 +139,7 @@ func (t *Tensor) SwapAxes(a, b int) *Tensor {
 }
 
 // T exchanges the last two axes.
-func (t *Tensor) T() *Tensor { return t.SwapAxes(-2, -1) }
+func (t *Tensor) T() *Tensor { return t.SwapAxes(t.axis("transpose", -2), -1) }
 
 // BroadcastTo repeats t along new leading axes, and along its axes of extent 1.
 func (t *Tensor) BroadcastTo(shape ...int) *Tensor {
@@ -179,13 +175,14 @@ func (t *Tensor) Slice(axis, from, to int) *Tensor {
 	return t.view("slice", t.shapeWith(axis, end-start), []int{axis, start}, func(_ *kernel.Builder, at kernel.Index) kernel.Index {
 		at[axis] = at[axis].Add(start)
 		return at
-	}, func(g *Tensor) *Tensor { return g.Pad(axis, start, n-end) })
+	}, func(g *Tensor) *Tensor { return g.pad(unslice, axis, start, n-end) })
 }
 
 // Index returns position i along an axis, without that axis. A negative i
 // counts from the end.
 func (t *Tensor) Index(axis, i int) *Tensor {
-	n := t.shape()[t.axis("index", axis)]
+	axis = t.axis("index", axis)
+	n := t.shape()[axis]
 	if i < -n || i >= n {
 		panic(errs.New("index", "%d is out of range for axis %d of %s", i, axis, t.describe()))
 	}
@@ -195,12 +192,14 @@ func (t *Tensor) Index(axis, i int) *Tensor {
 
 // Split cuts t along an axis into parts of the given sizes.
 func (t *Tensor) Split(axis int, sizes ...int) []*Tensor {
-	left := t.shape()[t.axis("split", axis)]
+	axis = t.axis("split", axis)
+	left := t.shape()[axis]
 	for _, size := range sizes {
-		if left -= size; size < 0 {
+		if size < 0 || size > left {
 			left = -1
 			break
 		}
+		left -= size
 	}
 	if left != 0 {
 		panic(errs.New("split", "the sizes %v do not add up to axis %d of %s", slices.Clone(sizes), axis, t.describe()))

@@ -24,7 +24,19 @@ type term struct {
 	span  span // of in
 }
 
-func number(n int64) *affine { return &affine{offset: n, span: point(n)} }
+func number(n int64) *affine {
+	if n >= 0 && n < int64(len(smallNumbers)) {
+		return &smallNumbers[n]
+	}
+	return &affine{offset: n, span: point(n)}
+}
+
+var smallNumbers = func() (all [129]affine) {
+	for n := range int64(len(all)) {
+		all[n] = affine{offset: n, span: point(n)}
+	}
+	return all
+}()
 
 func variable(in *ir.Instr, s span) *affine {
 	if s.lo == s.hi {
@@ -33,37 +45,67 @@ func variable(in *ir.Instr, s span) *affine {
 	return &affine{terms: []term{{in, 1, s}}, span: s}
 }
 
-func sumOf(terms []term, offset int64) *affine {
-	a := &affine{terms: terms, offset: offset, span: point(offset)}
+func sumOf(terms []term, offset int64) *affine { return &affine{terms, offset, spanOf(terms, offset)} }
+
+func spanOf(terms []term, offset int64) span {
+	s := point(offset)
 	for _, t := range terms {
-		a.span = a.span.plus(t.span.times(point(t.times)))
+		s = s.plus(t.span.times(point(t.times)))
 	}
-	return a
+	return s
 }
 
 // plus returns a + times*b.
 func (a *affine) plus(b *affine, times int64) *affine {
-	terms := append(make([]term, 0, len(a.terms)+len(b.terms)), a.terms...)
+	if b.isConstant() {
+		return a.shifted(times * b.offset)
+	}
+	sum := a.plusInto(make([]term, 0, len(a.terms)+len(b.terms)), b, times)
+	return &sum
+}
+
+// plusInto is plus, with the terms appended to an empty slice.
+func (a *affine) plusInto(terms []term, b *affine, times int64) affine {
+	left := a.terms
 	for _, t := range b.terms {
-		t.times *= times
-		i, found := slices.BinarySearchFunc(terms, t, func(x, y term) int { return x.in.ID - y.in.ID })
-		if found {
-			terms[i] = term{t.in, terms[i].times + t.times, terms[i].span.meet(t.span)}
-		} else {
-			terms = slices.Insert(terms, i, t)
+		for len(left) > 0 && left[0].in.ID < t.in.ID {
+			terms, left = append(terms, left[0]), left[1:]
+		}
+		if t.times *= times; len(left) > 0 && left[0].in == t.in {
+			t, left = term{t.in, t.times + left[0].times, t.span.meet(left[0].span)}, left[1:]
+		}
+		if t.times != 0 {
+			terms = append(terms, t)
 		}
 	}
-	sum := sumOf(slices.DeleteFunc(terms, func(t term) bool { return t.times == 0 }), a.offset+times*b.offset)
-	return sum.knowing(a.span.plus(b.span.times(point(times))))
+	terms = append(terms, left...)
+	offset := a.offset + times*b.offset
+	return affine{terms, offset, spanOf(terms, offset).meet(a.span.plus(b.span.times(point(times))))}
 }
 
 func (a *affine) shifted(by int64) *affine {
+	switch {
+	case by == 0:
+		return a
+	case a.isConstant():
+		return number(a.offset + by)
+	}
 	return &affine{a.terms, a.offset + by, a.span.plus(point(by))}
 }
 
-func (a *affine) scaled(by int64) *affine { return number(0).plus(a, by) }
+func (a *affine) scaled(by int64) *affine {
+	if by == 1 {
+		return a
+	}
+	return number(0).plus(a, by)
+}
 
-func (a *affine) knowing(s span) *affine { return &affine{a.terms, a.offset, a.span.meet(s)} }
+func (a *affine) knowing(s span) *affine {
+	if a.span.within(s) {
+		return a
+	}
+	return &affine{a.terms, a.offset, a.span.meet(s)}
+}
 
 func (a *affine) isConstant() bool { return len(a.terms) == 0 }
 
@@ -77,26 +119,32 @@ func (a *affine) equals(b *affine) bool {
 }
 
 func (a *affine) partition(first func(term) bool) (chosen, others []term) {
+	all := make([]term, 0, len(a.terms))
 	for _, t := range a.terms {
 		if first(t) {
-			chosen = append(chosen, t)
-		} else {
-			others = append(others, t)
+			all = append(all, t)
 		}
 	}
-	return chosen, others
+	n := len(all)
+	for _, t := range a.terms {
+		if !first(t) {
+			all = append(all, t)
+		}
+	}
+	return all[:n:n], all[n:]
 }
 
 // refine narrows the span of a by what the enclosing loops and conditions say.
 func (k *Builder) refine(a *affine) *affine {
-	if !a.span.bounded() && len(a.terms) != 1 {
+	if a.isConstant() || !a.span.bounded() && len(a.terms) != 1 {
 		return a
 	}
+	var scratch [16]term
 	for _, fact := range k.current().facts {
-		if above := a.plus(fact, -1).span; above.bounded() {
+		if above := a.plusInto(scratch[:0], fact, -1).span; above.bounded() {
 			a = a.knowing(span{anyInt64.lo, above.hi})
 		}
-		if below := a.plus(fact, 1).span; below.bounded() {
+		if below := a.plusInto(scratch[:0], fact, 1).span; below.bounded() {
 			a = a.knowing(span{below.lo, anyInt64.hi})
 		}
 	}
@@ -107,7 +155,9 @@ func (k *Builder) refine(a *affine) *affine {
 // terms that need one.
 func (k *Builder) quotient(a *affine, d int64) *affine {
 	result := span{a.span.lo / d, a.span.hi / d}
-	if result.lo == result.hi {
+	if d == 1 {
+		return a
+	} else if result.lo == result.hi {
 		return number(result.lo)
 	}
 	// If a = g*high + low, where g divides d and 0 <= low < g, low cannot
@@ -119,7 +169,7 @@ func (k *Builder) quotient(a *affine, d int64) *affine {
 			continue
 		}
 		carry := floorDiv(low.span.lo+a.offset, g)
-		if floorDiv(low.span.hi+a.offset, g) != carry || g == 1 && d > 1 {
+		if floorDiv(low.span.hi+a.offset, g) != carry || g == 1 {
 			continue
 		}
 		for i := range highTerms {
@@ -183,7 +233,10 @@ func (a *affine) narrowestType() ir.Type {
 
 // commonType returns the cheapest type that holds both a and b.
 func commonType(a, b *affine) ir.Type {
-	both := affine{terms: slices.Concat(a.terms, b.terms), span: a.span.join(b.span)}
+	if !a.varies() {
+		a, b = b, a
+	}
+	both := affine{terms: a.terms, span: a.span.join(b.span)}
 	return both.narrowestType()
 }
 

@@ -74,12 +74,17 @@ func (v Value) Div(y Operand) Value {
 
 // Mod returns the remainder of the integer division v / y, with the sign of v.
 func (v Value) Mod(y Operand) Value {
-	w := v.with("Mod", v.dtype.IsInteger(), y)
-	rest := v.Sub(v.Div(w).Mul(w))
-	if v.dtype == I64 && w.sum.span.lo > 0 && v.k.refine(v.sum).span.lo >= 0 {
-		return v.k.index(rest.sum.knowing(span{0, w.sum.span.hi - 1}))
-	}
+	_, rest := v.divMod(v.with("Mod", v.dtype.IsInteger(), y))
 	return rest
+}
+
+func (v Value) divMod(w Value) (quotient, rest Value) {
+	quotient = v.Div(w)
+	rest = v.Sub(quotient.Mul(w))
+	if v.dtype == I64 && w.sum.span.lo > 0 && v.k.refine(v.sum).span.lo >= 0 {
+		rest = v.k.index(rest.sum.knowing(span{0, w.sum.span.hi - 1}))
+	}
+	return quotient, rest
 }
 
 // Min returns v if v < y, and otherwise y; so if either is NaN it returns y.

@@ -92,6 +92,9 @@ func (b *Buffer) Reshape(shape ...int) *Buffer {
 	if product(shape) != product(b.shape) {
 		panic(k.misuse("a buffer of shape %v cannot be reshaped to %v", b.shape, shape))
 	}
+	if slices.Equal(shape, b.shape) {
+		return b
+	}
 	if b.memory != nil {
 		return k.inMemory(b.dtype, shape, b.memory)
 	}
@@ -117,7 +120,11 @@ func (k *Builder) reindex(at Index, from, to []int) Index {
 				j++
 			}
 		}
-		result = append(result, k.Ravel(at[:i], from[:i]...).Unravel(to[:j]...)...)
+		if i == 1 && j == 1 {
+			result = append(result, at[0])
+		} else {
+			result = append(result, k.Ravel(at[:i], from[:i]...).Unravel(to[:j]...)...)
+		}
 		at, from, to = at[i:], from[i:], to[j:]
 	}
 	return result

@@ -83,7 +83,7 @@ func (k *Builder) pure(e expression) *ir.Instr {
 	if in := k.known[e]; in != nil && !k.homes[in.ID].closed {
 		return in
 	}
-	in := &ir.Instr{Op: e.op, Type: e.typ, Buffer: e.buffer, Imm: e.imm}
+	in := &ir.Instr{Op: e.op, Type: e.typ, Buffer: e.buffer, Imm: e.imm, Args: make([]*ir.Instr, 0, len(e.args))}
 	if e.args[0] == nil {
 		home = k.root
 	}

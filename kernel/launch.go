@@ -104,7 +104,7 @@ func (k *Builder) wouldContain(grid []int, task func(Index), match func(*ir.Inst
 func (v Value) Unravel(shape ...int) Index {
 	at := make(Index, len(shape))
 	for axis := len(shape) - 1; axis > 0; axis-- {
-		at[axis], v = v.Mod(shape[axis]), v.Div(shape[axis])
+		v, at[axis] = v.divMod(v.k.Int(shape[axis]))
 	}
 	if len(at) > 0 {
 		at[0] = v
@@ -114,11 +114,14 @@ func (v Value) Unravel(shape ...int) Index {
 
 // Ravel returns the number of the element at a position in a row-major shape.
 func (k *Builder) Ravel(at Index, shape ...int) Value {
-	flat := k.Int(0)
-	for axis, i := range at {
-		flat = flat.Mul(shape[axis]).Add(i)
+	// Two buffers take turns to hold the running sum.
+	var scratch [2][12]term
+	flat, stride := *number(0), int64(1)
+	for axis, i := range slices.Backward(at) {
+		flat = flat.plusInto(scratch[axis%2][:0], i.visible().Cast(I64).sum, stride)
+		stride *= int64(shape[axis])
 	}
-	return flat
+	return k.index(&affine{slices.Clone(flat.terms), flat.offset, flat.span})
 }
 
 func product(shape []int) int {

@@ -18,7 +18,7 @@ type address struct {
 	buffer int
 	base   *ir.Instr // the part that is the same in all lanes
 	offset int64
-	lanes  *affine // the rest
+	lanes  affine // the rest
 }
 
 func (b *Buffer) address(at Index) address {
@@ -31,9 +31,12 @@ func (b *Buffer) address(at Index) address {
 	}
 	flat := k.Ravel(at, b.shape...).sum
 	varying, uniform := flat.partition(term.varies)
-	base := sumOf(uniform, 0)
-	lanes := sumOf(varying, 0).knowing(flat.span.plus(base.scaled(-1).shifted(-flat.offset).span))
-	return address{slices.Index(k.buffers, m), k.materialise(base, ir.Int), flat.offset, lanes}
+	lanes := affine{terms: varying, span: spanOf(varying, 0).meet(flat.span.plus(spanOf(uniform, flat.offset).times(point(-1))))}
+	base := k.accumulate(uniform, ir.Int)
+	if base == nil {
+		base = k.constant(ir.Int, 0)
+	}
+	return address{slices.Index(k.buffers, m), base, flat.offset, lanes}
 }
 
 func (a address) consecutive() bool {
@@ -42,7 +45,7 @@ func (a address) consecutive() bool {
 }
 
 func (k *Builder) laneOffsets(a address) *ir.Instr {
-	return k.materialise(a.lanes, max(a.lanes.narrowestType(), ir.I32))
+	return k.materialise(&a.lanes, max(a.lanes.narrowestType(), ir.I32))
 }
 
 func (k *Builder) access(op ir.Op, typ ir.Type, a address, args ...*ir.Instr) *ir.Instr {

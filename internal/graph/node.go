@@ -26,11 +26,9 @@ type Node struct {
 	DType  dtype.DType
 	Traced bool // it depends on an input of a trace
 
-	// Backlog measures the costliest chain of pending work and of otherwise
-	// dead memory that the node keeps alive.
-	Backlog int32
-
+	resident bool        // its memory has another owner, so keeping the node costs nothing
 	computed atomic.Bool // it has been an intermediate of some plan
+	backlog  backlog
 	tapes    []*Tape
 	op       atomic.Pointer[Op]
 	memory   atomic.Pointer[device.Memory]
@@ -40,9 +38,6 @@ var serials atomic.Uint64
 
 // NextSerial returns a number between those of all past and all future nodes.
 func NextSerial() uint64 { return serials.Add(1) }
-
-// bytesPerBacklog is how much memory counts as one pending op.
-const bytesPerBacklog = 32 << 10
 
 // New returns a pending node. A node that only groups results has no dtype.
 func New(op *Op, t dtype.DType, shape []int) *Node {
@@ -66,11 +61,7 @@ func (n *Node) inherit(in *Node, op string) {
 	} else if in.Device != nil && in.Device != n.Device {
 		panic(errs.New(op, "operands are on different devices, %s and %s; move one with To", n.Device.Name(), in.Device.Name()))
 	}
-	backlog := in.Backlog
-	if m := in.Memory(); m != nil && backlog >= 0 {
-		backlog = int32(min(m.Size/bytesPerBacklog, 1<<11))
-	}
-	n.Backlog = max(n.Backlog, min(backlog, 1<<30)+1)
+	n.backlog.include(in)
 	n.Traced = n.Traced || in.Traced
 	n.tapes = mergeTapes(n.tapes, in.tapes)
 }
@@ -82,11 +73,22 @@ func Leaf(m *device.Memory, t dtype.DType, shape []int, on *Device) *Node {
 	return n
 }
 
-// Resident returns a leaf whose memory has another owner, so that keeping the
-// node costs nothing.
+// Resident returns a leaf whose memory belongs to a variable.
 func Resident(m *device.Memory, t dtype.DType, shape []int, on *Device) *Node {
 	n := Leaf(m, t, shape, on)
-	n.Backlog = -1
+	n.resident = true
+	return n
+}
+
+// Alias returns a node that an op makes of its input's elements, in the same
+// order. It shares the input's memory if that is there.
+func Alias(op *Op, shape []int) *Node {
+	in := op.Inputs[0]
+	n := New(op, in.DType, shape)
+	if m := in.Memory(); m != nil {
+		n.resident = in.resident
+		n.Settle(m)
+	}
 	return n
 }
 

@@ -111,13 +111,14 @@ func (b *builder) loopToJoin(v *value, sources []source) (*step, *loop) {
 }
 
 func (l *loop) accepts(st *step, v *value, sources []source) bool {
-	first := l.first()
 	// Writes to variables keep to themselves, so that they can be done last.
-	if len(l.members) >= maxMembers || first.size != v.size || (first.replaces == nil) != (v.replaces == nil) {
+	if len(l.members) >= maxMembers || l.first().size != v.size || l.onlyWrites() != (v.replaces != nil) {
 		return false
 	}
 	return !slices.ContainsFunc(sources, func(s source) bool { return s.step == st && (s.loop != l || !s.aligned) })
 }
+
+func (l *loop) onlyWrites() bool { return l.result == nil && l.members[0].replaces != nil }
 
 // first returns the value whose shape the loop runs over.
 func (l *loop) first() *value {
@@ -133,7 +134,7 @@ func (l *loop) first() *value {
 func (b *builder) deferWrites() []bool {
 	var early, late []*step
 	for _, st := range b.steps {
-		if st.call == nil && !st.feeds && len(st.faults) == 0 && st.loops[0].first().replaces != nil {
+		if st.loops[0].onlyWrites() && !st.feeds && len(st.faults) == 0 {
 			late = append(late, st)
 		} else {
 			early = append(early, st)

@@ -8,6 +8,7 @@ package plan
 
 import (
 	"runtime"
+	"slices"
 	"time"
 	"unsafe"
 
@@ -41,6 +42,7 @@ func New(s *Snapshot, dev *graph.Device, replaces []int) (*Plan, error) {
 		}
 	}
 	p := &Plan{device: dev, InPlace: b.deferWrites()}
+	b.steps = slices.DeleteFunc(b.steps, func(st *step) bool { return len(st.phases) == 0 })
 	p.arenaBytes = layOut(b.steps)
 	for _, st := range b.steps {
 		p.steps, p.mostArgs = append(p.steps, st.lowered), max(p.mostArgs, len(st.args))

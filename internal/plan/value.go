@@ -64,11 +64,13 @@ func (b *builder) load(s *Snapshot, replaces []int) {
 	}
 	for i, root := range s.Roots {
 		v := byEntry[s.find(root)]
-		isWrite := i < len(replaces) && replaces[i] >= 0
-		if v.storage != nil || isWrite && v.is(graph.Result) {
+		for v.storage == nil && v.is(graph.Reshape) {
+			v = v.inputs[0] // memory has no shape
+		}
+		if v.storage != nil {
 			v = b.copyOf(v)
 		}
-		if isWrite {
+		if i < len(replaces) && replaces[i] >= 0 {
 			v.replaces = byEntry[s.find(s.Leaves[replaces[i]])]
 		}
 		v.storage = &storage{place: rootMemory, slot: i, bytes: v.bytes()}

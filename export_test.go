@@ -1,0 +1,10 @@
+package kiln
+
+import "github.com/kiln/kiln/internal/cpu/cputest"
+
+// Guarded returns the device with poisoned memory and guard zones around it.
+func (d *Device) Guarded() *Device {
+	config := d.config
+	config.Device = cputest.Guard(config.Device)
+	return intern(config)
+}

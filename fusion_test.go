@@ -1,0 +1,115 @@
+package kiln_test
+
+import (
+	"flag"
+	"fmt"
+	"math"
+	"slices"
+	"testing"
+
+	"github.com/kiln/kiln"
+)
+
+var graphs = flag.Uint64("graphs", 60, "how many random graphs to test")
+
+// Each way of running a graph must give the bits that the interpreter gives
+// when it runs one op at a time.
+func TestRandomGraphsAgree(t *testing.T) {
+	var devices []*kiln.Device
+	for _, name := range []string{"cpu:interp", "cpu:avx2", "cpu:avx512"} {
+		if d, err := kiln.OpenDevice(name); err == nil {
+			devices = append(devices, d.Guarded())
+		}
+	}
+	lazily := func(*kiln.Tensor) {}
+	eagerly := func(x *kiln.Tensor) { x.Bytes() }
+	for seed := range *graphs {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			on := func(d *kiln.Device) (inputs []*kiln.Tensor) {
+				for _, x := range randomInputs(seed) {
+					inputs = append(inputs, x.To(d))
+				}
+				return inputs
+			}
+			want := buildGraph(seed, on(devices[0].Unfused()), eagerly)
+			for _, d := range devices {
+				requireIdentical(t, d.Name()+" fused", buildGraph(seed, on(d), lazily), want)
+			}
+			d := devices[int(seed)%len(devices)]
+			requireIdentical(t, d.Name()+" unfused", buildGraph(seed, on(d.Unfused()), lazily), want)
+			compiled := kiln.Compile(func(_ *kiln.Scope, in ...*kiln.Tensor) []*kiln.Tensor { return buildGraph(seed, in, lazily) })
+			requireIdentical(t, d.Name()+" compiled", compiled(kiln.NewScope(0), on(d)...), want)
+		})
+	}
+}
+
+func requireIdentical(t *testing.T, how string, got, want []*kiln.Tensor) {
+	t.Helper()
+	if err := kiln.Eval(got...); err != nil {
+		t.Fatalf("%s: %v", how, err)
+	}
+	same := func(a, b float64) bool {
+		return math.Float64bits(a) == math.Float64bits(b) || math.IsNaN(a) && math.IsNaN(b)
+	}
+	for i := range want {
+		if !slices.EqualFunc(kiln.Values[float64](got[i]), kiln.Values[float64](want[i]), same) {
+			t.Fatalf("%s: result %d is\n%v\nwant\n%v", how, i, got[i], want[i])
+		}
+	}
+}
+
+func TestFusionSavesLaunches(t *testing.T) {
+	s := kiln.NewScope(1)
+	x, y, w, bias := s.Normal(kiln.F32, 64, 48), s.Normal(kiln.F32, 64, 48), s.Normal(kiln.F32, 32, 48), s.Normal(kiln.F32, 32)
+	if err := kiln.Eval(x, y, w, bias); err != nil {
+		t.Fatal(err)
+	}
+	splitGrad := func() *kiln.Tensor {
+		_, grads := kiln.Grad(func(in []*kiln.Tensor) *kiln.Tensor {
+			parts := in[0].Split(1, 16, 32)
+			return parts[0].Exp().Sum().Add(parts[1].Sin().Sum())
+		}, x)
+		return grads[0]
+	}
+	for _, c := range []struct {
+		name    string
+		results []*kiln.Tensor
+		steps   int
+		arena   bool
+	}{
+		{"a chain", []*kiln.Tensor{x.Mul(y).Add(1).Tanh().Mul(x)}, 1, false},
+		{"views", []*kiln.Tensor{x.T().Slice(0, 1, 9).Exp().Flip(1).Reshape(-1).Neg()}, 1, false},
+		{"into and out of a reduction", []*kiln.Tensor{x.Sub(y).Square().Mean(1).Sqrt()}, 1, false},
+		{"a matmul's epilogue", []*kiln.Tensor{x.MatMul(w.T()).Add(bias).GELU().Reshape(8, 8, 32)}, 1, true},
+		{"results that share their input", []*kiln.Tensor{x.Exp(), x.Sin(), x.Add(y)}, 1, false},
+		{"a concatenation", []*kiln.Tensor{kiln.Concat(1, x.Exp(), y.Slice(1, 0, 5).Neg())}, 2, false},
+		{"the gradient of a split", []*kiln.Tensor{splitGrad()}, 2, false},
+	} {
+		report, err := kiln.Explain(c.results...)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if len(report.Steps) != c.steps || report.ArenaBytes > 0 && !c.arena {
+			t.Errorf("%s: want %d steps and no intermediates, got\n%v", c.name, c.steps, report)
+		}
+	}
+}
+
+func TestUnfusedRunsEachOpAlone(t *testing.T) {
+	d, _ := kiln.OpenDevice("cpu")
+	x := kiln.FromSlice([]float32{1, 2, 3}).To(d.Unfused())
+	if report, err := kiln.Explain(x.Exp().Add(x).Neg()); err != nil || len(report.Steps) != 3 {
+		t.Errorf("want 3 steps, got %v (%v)", report, err)
+	}
+}
+
+func TestArenaReusesDeadIntermediates(t *testing.T) {
+	const size = 1 << 16
+	x := kiln.FromSlice(make([]float32, size), 256, 256)
+	for range 20 {
+		x = x.CumSum(0)
+	}
+	if report, err := kiln.Explain(x); err != nil || report.ArenaBytes > 3*4*size {
+		t.Errorf("want room for two intermediates, got %v (%v)", report, err)
+	}
+}
