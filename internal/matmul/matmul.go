@@ -1,0 +1,65 @@
+// Package matmul is the CPU schedule of the batched matrix product.
+//
+// Every element of a result is one chain of multiply-adds, from zero and in
+// order of the inner index. Strategies differ only in how they bring operands
+// to those chains, so the bits depend on no shape, layout or machine.
+package matmul
+
+import "github.com/kiln/kiln/kernel"
+
+// Kernel stores the product of a [batch..., M, K] and b [batch..., K, N] in
+// c [batch..., M, N]. It stores each element once.
+func Kernel(k *kernel.Builder, a, b, c *kernel.Buffer) {
+	shape := c.Shape()
+	if a.Dim(-1) == 0 || count(shape) == 0 {
+		k.Each(shape, func(at kernel.Index) { c.Store(k.Const(c.DType(), 0), at...) })
+		return
+	}
+	p := product{
+		k: k, dtype: c.DType().Computed(), batch: shape[:len(shape)-2],
+		m: c.Dim(-2), n: c.Dim(-1), depth: a.Dim(-1),
+		a: newMatrix(k, a), b: newMatrix(k, b), c: matrix{Buffer: c, k: k, byRows: true},
+	}
+	if p.n <= k.Lanes()/2 && p.m > p.n {
+		p = p.transposed() // the lanes run along n, and would be mostly idle
+	}
+	if p.m <= maxStreamedRows(k) && p.b.onlyByColumns() {
+		p.streamed()
+	} else {
+		p.inBlocks()
+	}
+}
+
+// product is c = a×b, for a of m×depth and b of depth×n, at each batch position.
+type product struct {
+	k           *kernel.Builder
+	dtype       kernel.DType // what the sums are computed in
+	batch       []int
+	m, n, depth int
+	a, b, c     matrix
+}
+
+// transposed returns the same work as cᵀ = bᵀ×aᵀ.
+func (p product) transposed() product {
+	p.m, p.n = p.n, p.m
+	p.a, p.b, p.c = p.b.transposed(), p.a.transposed(), p.c.transposed()
+	return p
+}
+
+// at returns the product at one batch position.
+func (p product) at(batch kernel.Index) product {
+	p.a.batch, p.b.batch, p.c.batch = batch, batch, batch
+	return p
+}
+
+func count(shape []int) int {
+	n := 1
+	for _, extent := range shape {
+		n *= extent
+	}
+	return n
+}
+
+func ceilDiv(n, d int) int { return (n + d - 1) / d }
+
+func roundUp(n, multiple int) int { return ceilDiv(n, multiple) * multiple }
