@@ -156,9 +156,16 @@ func keepNaN(x, otherwise kernel.Value) kernel.Value {
 	return x.IsNaN().Select(x, otherwise)
 }
 
-// Clip limits t to lie from lo to hi. Its gradient is zero only outside them.
+// Clip limits t to lie from lo to hi, or gives NaN if any of them is. Its
+// gradient is zero only outside them.
 func (t *Tensor) Clip(lo, hi Operand) *Tensor {
-	numeric("clip", t, lo, hi)
-	raised := Where(t.Less(lo), lo, t)
-	return Where(raised.Greater(hi), hi, raised)
+	dt := numeric("clip", t, lo, hi)
+	return pointwise("clip", dt,
+		func(_ *kernel.Builder, x []kernel.Value) kernel.Value { return lesser(greater(x[0], x[1]), x[2]) },
+		func(b *Backward) []*Tensor {
+			g, x, lo, hi := b.Grads[0], b.Inputs[0], b.Inputs[1].Cast(dt), b.Inputs[2].Cast(dt)
+			below, above := x.Less(lo), x.Maximum(lo).Greater(hi)
+			return []*Tensor{Where(below.Or(above), 0, g), Where(below.And(above.Not()), g, 0), Where(above, g, 0)}
+		},
+		t.Cast(dt), operand("clip", lo, dt), operand("clip", hi, dt))
 }

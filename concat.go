@@ -79,7 +79,9 @@ func (t *Tensor) pad(name string, axis, before, after int) *Tensor {
 }
 
 // gap returns zeros that can be joined to t along an axis.
-func (t *Tensor) gap(axis, size int) *Tensor { return full("pad", t.DType(), 0, t.shapeWith(axis, size)) }
+func (t *Tensor) gap(axis, size int) *Tensor {
+	return full("pad", t.DType(), 0, t.shapeWith(axis, size))
+}
 
 // padding is a tensor that is known to be a part with zeros around it.
 type padding struct {

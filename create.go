@@ -53,21 +53,23 @@ func bytesOf[T Element](data []T) []byte {
 
 // Scalar returns a tensor with no axes. Its value is passed to kernels when
 // they run, so a new value never means a new kernel.
-func Scalar(t DType, value float64) *Tensor {
-	requireDType("scalar", t)
+func Scalar(t DType, value float64) *Tensor { return scalar("scalar", t, value) }
+
+func scalar(op string, t DType, value float64) *Tensor {
+	requireDType(op, t)
 	switch {
 	case t == Bool:
 		return Scalar(F64, value).Cast(Bool)
+	case t.IsInteger() && !(value >= math.MinInt64 && value < 1<<63), t == U8 && !(value > -1 && value < 256):
+		panic(errs.New(op, "%v does not fit in %v", value, t))
 	case t != t.Computed():
 		return Scalar(t.Computed(), value).Cast(t)
 	case t == F32:
 		return scalarOf(t, uint64(math.Float32bits(float32(value))))
 	case t == F64:
 		return scalarOf(t, math.Float64bits(value))
-	case !(math.Abs(value) < 1<<63):
-		panic(errs.New("scalar", "%v does not fit in %v", value, t))
 	}
-	return integerScalar("scalar", t, int64(value))
+	return integerScalar(op, t, int64(value))
 }
 
 func integerScalar(op string, t DType, value int64) *Tensor {
@@ -82,15 +84,18 @@ func scalarOf(t DType, bits uint64) *Tensor {
 }
 
 // Full returns a tensor whose elements all have one value.
-func Full(t DType, value float64, shape ...int) *Tensor {
-	return Scalar(t, value).BroadcastTo(shape...)
+func Full(t DType, value float64, shape ...int) *Tensor { return full("full", t, value, shape) }
+
+func full(op string, t DType, value float64, shape []int) *Tensor {
+	requireShape(op, shape)
+	return scalar(op, t, value).BroadcastTo(shape...)
 }
 
 // Zeros returns a tensor of zeros.
-func Zeros(t DType, shape ...int) *Tensor { return Full(t, 0, shape...) }
+func Zeros(t DType, shape ...int) *Tensor { return full("zeros", t, 0, shape) }
 
 // Ones returns a tensor of ones.
-func Ones(t DType, shape ...int) *Tensor { return Full(t, 1, shape...) }
+func Ones(t DType, shape ...int) *Tensor { return full("ones", t, 1, shape) }
 
 // zerosLike returns zeros of t's type, on its device.
 func zerosLike(t *Tensor) *Tensor { return Zeros(t.DType(), t.shape()...).placed(t.n.Device) }

@@ -14,7 +14,7 @@ import (
 func (t *Tensor) Take(axis int, indices *Tensor) *Tensor {
 	axis = t.axis("take", axis)
 	rows, picks := t.forEverySlice("take", axis, indices)
-	return gather(rows, picks).Reshape(t.shapeWith(axis, indices.shape()...)...)
+	return gather("take", rows, picks).Reshape(t.shapeWith(axis, indices.shape()...)...)
 }
 
 // TakeAlong returns the element of t at the position that each index gives
@@ -22,7 +22,7 @@ func (t *Tensor) Take(axis int, indices *Tensor) *Tensor {
 func (t *Tensor) TakeAlong(axis int, indices *Tensor) *Tensor {
 	axis = t.axis("takealong", axis)
 	rows, picks := t.forEachElement("takealong", axis, indices)
-	return gather(rows, picks).Reshape(t.shapeWith(axis, picks.Dim(1))...)
+	return gather("takealong", rows, picks).Reshape(t.shapeWith(axis, picks.Dim(1))...)
 }
 
 // IndexAdd returns t with updates added to the slices that Take would return.
@@ -70,24 +70,26 @@ func requireIndices(op string, indices *Tensor) {
 	}
 }
 
+const outOfRange = "an index is out of range for an axis of size %d"
+
 // checkedPosition returns at with its middle index replaced by the one in
 // picks, and whether that is below n.
 func checkedPosition(k *kernel.Builder, picks *kernel.Buffer, at kernel.Index, n int) (kernel.Index, kernel.Value) {
 	i := picks.Load(at...).Cast(I64)
 	ok := i.GreaterEqual(0).And(i.Less(n))
-	k.Check(ok, fmt.Sprintf("an index is out of range for an axis of size %d", n))
+	k.Check(ok, fmt.Sprintf(outOfRange, n))
 	return kernel.Index{at[0], i, at[2]}, ok
 }
 
-func gather(rows, picks *Tensor) *Tensor {
+func gather(op string, rows, picks *Tensor) *Tensor {
 	return record(&graph.Op{
-		Name: "take", Kind: graph.Indexed, Inputs: []*graph.Node{rows.node(), picks.node()},
+		Name: op, Kind: graph.Indexed, Inputs: []*graph.Node{rows.node(), picks.node()},
 		Element: func(k *kernel.Builder, in []*kernel.Buffer, at kernel.Index) kernel.Value {
 			from, _ := checkedPosition(k, in[1], at, in[0].Dim(1))
 			return in[0].LoadOr(0, from...)
 		},
 		Gradient: func(b *Backward) []*Tensor {
-			return []*Tensor{scatter(zerosLike(b.Inputs[0]), b.Inputs[1], b.Grads[0]), nil}
+			return []*Tensor{scatter(op, zerosLike(b.Inputs[0]), b.Inputs[1], b.Grads[0]), nil}
 		},
 	}, rows.DType(), picks.shape())
 }
@@ -97,14 +99,17 @@ func (t *Tensor) scattered(op string, rows, picks, updates *Tensor, shape []int)
 	if !updates.broadcastsTo(shape) {
 		panic(errs.New(op, "the updates %s do not broadcast to %v", updates.describe(), shape))
 	}
-	return scatter(rows.Cast(dt), picks, updates.Cast(dt).BroadcastTo(shape...).Reshape(picks.shape()...)).Reshape(t.shape()...)
+	return scatter(op, rows.Cast(dt), picks, updates.Cast(dt).BroadcastTo(shape...).Reshape(picks.shape()...)).Reshape(t.shape()...)
 }
 
-func scatter(rows, picks, updates *Tensor) *Tensor {
+func scatter(op string, rows, picks, updates *Tensor) *Tensor {
+	if rows.Size() == 0 && picks.Size() > 0 { // no kernel would run to find this out
+		panic(errs.New(op, outOfRange, 0))
+	}
 	return recordKernel(&graph.Op{
-		Name: "scatter", Inputs: []*graph.Node{rows.node(), picks.node(), updates.node()},
+		Name: op, Inputs: []*graph.Node{rows.node(), picks.node(), updates.node()},
 		Kernel: scatterKernel, ReadsOnce: everyInput,
-		Gradient: func(b *Backward) []*Tensor { return []*Tensor{b.Grads[0], nil, gather(b.Grads[0], b.Inputs[1])} },
+		Gradient: func(b *Backward) []*Tensor { return []*Tensor{b.Grads[0], nil, gather(op, b.Grads[0], b.Inputs[1])} },
 	}, rows.DType(), rows.shape()...)
 }
 

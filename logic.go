@@ -39,7 +39,7 @@ func (t *Tensor) GreaterEqual(y Operand) *Tensor {
 }
 
 // IsNaN returns where t is NaN.
-func (t *Tensor) IsNaN() *Tensor { return t.NotEqual(t) }
+func (t *Tensor) IsNaN() *Tensor { return t.given("isnan").NotEqual(t) }
 
 // IsFinite returns where t is neither infinite nor NaN.
 func (t *Tensor) IsFinite() *Tensor {

@@ -1,6 +1,7 @@
 package kiln
 
 import (
+	"math"
 	"reflect"
 	"slices"
 
@@ -52,6 +53,8 @@ func operand(op string, x Operand, t DType) *Tensor {
 		return Scalar(t.Computed(), v.Float())
 	case v.CanInt():
 		n = v.Int()
+	case v.CanUint() && v.Uint() > math.MaxInt64:
+		return scalar(op, t.Computed(), float64(v.Uint()))
 	case v.CanUint():
 		n = int64(v.Uint())
 	case v.Bool():

@@ -14,9 +14,7 @@ import (
 // Uniform draws floats from [0, 1). Each element is a function of the scope's
 // seed, the number of earlier draws and its position alone.
 func (s *Scope) Uniform(t DType, shape ...int) *Tensor {
-	if !t.Valid() || !t.IsFloat() {
-		panic(errs.New("uniform", "needs a float dtype, not %v", t))
-	}
+	s.requireDraw("uniform", t, shape)
 	shape = slices.Clone(shape)
 	return record(&graph.Op{
 		Name: "uniform", Kind: graph.Indexed, Inputs: []*graph.Node{s.nextKey().node()},
@@ -28,9 +26,7 @@ func (s *Scope) Uniform(t DType, shape ...int) *Tensor {
 
 // Normal draws floats from the standard normal distribution.
 func (s *Scope) Normal(t DType, shape ...int) *Tensor {
-	if !t.Valid() || !t.IsFloat() {
-		panic(errs.New("normal", "needs a float dtype, not %v", t))
-	}
+	s.requireDraw("normal", t, shape)
 	radius := s.Uniform(t.Computed(), shape...).Neg().Log1p().Mul(-2).Sqrt()
 	angle := s.Uniform(t.Computed(), shape...).Mul(2 * math.Pi)
 	return radius.Mul(angle.Cos()).Cast(t)
@@ -41,7 +37,19 @@ func (s *Scope) Integers(n int, shape ...int) *Tensor {
 	if n <= 0 || n > math.MaxInt32 {
 		panic(errs.New("integers", "n must be from 1 to 2^31-1, not %d", n))
 	}
+	s.requireDraw("integers", F64, shape)
 	return s.Uniform(F64, shape...).Mul(n).Cast(I32)
+}
+
+// requireDraw checks a draw before it uses up a key.
+func (s *Scope) requireDraw(op string, t DType, shape []int) {
+	if s == nil || s.scopeState == nil {
+		panic(errs.New(op, "the scope is nil, or was not made by NewScope"))
+	}
+	if !t.Valid() || !t.IsFloat() {
+		panic(errs.New(op, "needs a float dtype, not %v", t))
+	}
+	requireShape(op, shape)
 }
 
 // nextKey returns the key of the next draw.

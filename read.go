@@ -13,12 +13,12 @@ import (
 // their work. Reading a tensor evaluates it anyway. Nil tensors are skipped.
 func Eval(tensors ...*Tensor) (err error) {
 	pending := make([]*graph.Node, 0, 4)
-	for _, t := range tensors {
-		if t != nil && t.n.Memory() == nil {
-			pending = append(pending, t.node())
-		}
-	}
 	failure := Try(func() {
+		for _, t := range tensors {
+			if t != nil && t.given("read").n.Memory() == nil {
+				pending = append(pending, t.node())
+			}
+		}
 		for len(pending) > 0 && err == nil {
 			dev := commonDevice(pending)
 			elsewhere := func(n *graph.Node) bool { return n.Device != nil && n.Device != dev }

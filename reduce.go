@@ -142,7 +142,7 @@ func (t *Tensor) ArgMax(axis int) *Tensor {
 	if n > math.MaxInt32 {
 		dt = I64
 	}
-	chosen := t.Equal(t.Max(axis).ExpandDims(axis)).Or(t.IsNaN())
+	chosen := t.Equal(t.extreme("argmax", []int{axis}, greater, -1).ExpandDims(axis)).Or(t.IsNaN())
 	positions := Arange(dt, n).Reshape(append([]int{n}, slices.Repeat([]int{1}, t.Rank()-1-axis)...)...)
 	return Where(chosen, positions, n).Min(axis).Cast(I64)
 }

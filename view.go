@@ -27,20 +27,24 @@ func (t *Tensor) view(name string, shape, params []int, locate func(k *kernel.Bu
 }
 
 // Reshape returns the same elements, in row-major order, in another shape. One
-// extent may be -1, which stands for whatever is left.
+// extent may be -1, which stands for whatever is left if no other is 0.
 func (t *Tensor) Reshape(shape ...int) *Tensor {
 	to := slices.Clone(shape)
 	free := slices.Index(to, -1)
 	if free >= 0 {
 		to[free] = 1
 	}
-	requireShape("reshape", to)
 	size := t.given("reshape").Size()
-	if free >= 0 && graph.Size(to) > 0 {
+	refuse := func() { panic(errs.New("reshape", "%s cannot take the shape %v", t.describe(), slices.Clone(shape))) }
+	if slices.ContainsFunc(to, func(extent int) bool { return extent < 0 || extent == 0 && free >= 0 }) {
+		refuse()
+	}
+	requireShape("reshape", to)
+	if free >= 0 {
 		to[free] = size / graph.Size(to)
 	}
 	if graph.Size(to) != size {
-		panic(errs.New("reshape", "%s cannot take the shape %v", t.describe(), slices.Clone(shape)))
+		refuse()
 	}
 	if slices.Equal(to, t.shape()) {
 		return t

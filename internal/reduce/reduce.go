@@ -102,12 +102,17 @@ func (r reduction) columnBlocks() {
 	})
 }
 
-// CumSum stores the running sums of x in y.
+// CumSum stores the running sums of x in y. Floats are summed in F64, since
+// one running F32 sum drifts by a percent in a million terms.
 func CumSum(k *kernel.Builder, x, y *kernel.Buffer) {
+	wide := kernel.I64
+	if x.DType().IsFloat() {
+		wide = kernel.F64
+	}
 	k.Each([]int{x.Dim(0), x.Dim(2)}, func(at kernel.Index) {
-		sum := k.Var(k.Const(x.DType(), 0))
+		sum := k.Var(k.Const(wide, 0))
 		k.For(0, x.Dim(1), func(i kernel.Value) {
-			sum.Set(x.Load(at[0], i, at[1]).Add(sum.Get()))
+			sum.Set(x.Load(at[0], i, at[1]).Cast(wide).Add(sum.Get()))
 			y.Store(sum.Get(), at[0], i, at[1])
 		})
 	})
