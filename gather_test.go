@@ -1,0 +1,63 @@
+package kiln_test
+
+import (
+	"fmt"
+	"math"
+	"testing"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/golden"
+	"github.com/kiln/kiln/internal/tensortest"
+)
+
+func TestGatherAndScatterWithRepeatedIndices(t *testing.T) {
+	const outer, n, m = 3, 50, 300
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		for _, inner := range []int{1, 37} {
+			check := func(name string, index func(i int) int, take func(x *kiln.Tensor) *kiln.Tensor, add func(x, updates *kiln.Tensor) *kiln.Tensor) {
+				// The updates are inexact, so their order shows in the bits.
+				x, updates := tabulate(small, outer, n, inner), tabulate(func(i int) float32 { return small(i) / 7 }, outer, m, inner)
+				place := func(i int) int { return (i/(m*inner)*n+index(i))*inner + i%inner }
+				taken := tabulate(func(i int) float32 { return small(place(i)) }, outer, m, inner)
+				sums := kiln.Values[float32](x)
+				for i, update := range kiln.Values[float32](updates) {
+					sums[place(i)] += update
+				}
+				tensortest.Identical(t, name+" taken", take(x.To(d)), taken)
+				tensortest.Identical(t, name+" added", add(x.To(d), updates), kiln.FromSlice(sums, outer, n, inner))
+			}
+			rows := tabulate(func(j int) uint8 { return uint8(j * j % n) }, m)
+			check("rows", func(i int) int { j := i / inner % m; return j * j % n },
+				func(x *kiln.Tensor) *kiln.Tensor { return x.Take(1, rows) },
+				func(x, updates *kiln.Tensor) *kiln.Tensor { return x.IndexAdd(1, rows, updates) })
+			elements := tabulate(func(i int) int64 { return int64(i * i % n) }, outer, m, inner)
+			check("elements", func(i int) int { return i * i % n },
+				func(x *kiln.Tensor) *kiln.Tensor { return x.TakeAlong(1, elements) },
+				func(x, updates *kiln.Tensor) *kiln.Tensor { return x.ScatterAdd(1, elements, updates) })
+		}
+	})
+}
+
+func TestScatterSums16BitFloatsInF32(t *testing.T) {
+	got := kiln.Zeros(kiln.BF16, 1).IndexAdd(0, kiln.Zeros(kiln.I32, 1024), kiln.Ones(kiln.BF16))
+	tensortest.Identical(t, "sum", got, kiln.Full(kiln.BF16, 1024, 1))
+}
+
+func TestBadIndicesAreErrors(t *testing.T) {
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		for _, shape := range [][]int{{5, 1}, {5, 19}, {0, 3}} {
+			x := tabulate(small, shape...).To(d)
+			for _, bad := range []int64{-1, 5, 1 << 32, 1 << 62, math.MinInt64, math.MaxInt64} {
+				indices := kiln.FromSlice(append(make([]int64, 17), bad))
+				for op, f := range map[string]func() *kiln.Tensor{
+					"take":       func() *kiln.Tensor { return x.Take(0, indices) },
+					"takealong":  func() *kiln.Tensor { return x.TakeAlong(0, indices.ExpandDims(1)).Exp().Sum() },
+					"indexadd":   func() *kiln.Tensor { return x.IndexAdd(0, indices, kiln.Ones(kiln.F32)) },
+					"scatteradd": func() *kiln.Tensor { return x.ScatterAdd(0, indices.ExpandDims(1), kiln.Ones(kiln.F32)) },
+				} {
+					golden.Fails(t, kiln.Try(func() { f().Bytes() }), op+":", fmt.Sprint("out of range for an axis of size ", shape[0]))
+				}
+			}
+		}
+	})
+}

@@ -1,0 +1,116 @@
+package kiln_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/tensortest"
+)
+
+// small returns whole numbers from -50 to 50, whose sums are exact in any order.
+func small(i int) float32 { return float32(i*7919%101 - 50) }
+
+// reduceInGo combines the elements of x that differ only along the axes.
+func reduceInGo(x *kiln.Tensor, axes []int, first float32, combine func(a, b float32) float32) *kiln.Tensor {
+	shape := x.Shape()
+	kept, strides, size := []int{}, make([]int, len(shape)), 1
+	for axis, extent := range slices.Backward(shape) {
+		if !slices.Contains(axes, axis) {
+			kept, strides[axis], size = slices.Insert(kept, 0, extent), size, size*extent
+		}
+	}
+	results := slices.Repeat([]float32{first}, size)
+	for i, value := range kiln.Values[float32](x) {
+		to := 0
+		for axis, extent := range slices.Backward(shape) {
+			to, i = to+i%extent*strides[axis], i/extent
+		}
+		results[to] = combine(results[to], value)
+	}
+	return kiln.FromSlice(results, kept...)
+}
+
+func TestReductionsOverEveryAxisPattern(t *testing.T) {
+	for _, shape := range [][]int{{2, 8193, 3}, {257, 2, 65}, {3, 10, 1030}, {2, 3, 16385}, {66000, 1, 2}, {3, 7, 2, 9}} {
+		x := tabulate(small, shape...)
+		// Its greatest elements are negative, and lie in the last, short block.
+		rising := tabulate(func(i int) float32 { return float32(i - x.Size()) }, shape...)
+		for pattern := 1; pattern < 1<<len(shape); pattern++ {
+			var axes []int
+			for axis := range shape {
+				if pattern>>axis&1 == 1 {
+					axes = append(axes, axis)
+				}
+			}
+			sum := reduceInGo(x, axes, 0, func(a, b float32) float32 { return a + b })
+			most := reduceInGo(rising, axes, float32(-inf), func(a, b float32) float32 { return max(a, b) })
+			tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+				name := fmt.Sprint(" of ", shape, " along ", axes)
+				tensortest.Identical(t, "sum"+name, x.To(d).Sum(axes...), sum)
+				tensortest.Identical(t, "max"+name, rising.To(d).Max(axes...), most)
+			})
+		}
+	}
+}
+
+func TestLongSumsAreAccurate(t *testing.T) {
+	const n = 10_000_000
+	// One running f32 sum of these is off by 9%.
+	tenths := kiln.Full(kiln.F32, 0.1, n)
+	tensortest.Close(t, "row", tenths.Sum(), kiln.Scalar(kiln.F64, n*float64(float32(0.1))), 5e-6)
+	tensortest.Close(t, "columns", tenths.Reshape(-1, 100).Mean(0), kiln.Full(kiln.F32, 0.1, 100), 1e-5)
+	tensortest.Close(t, "running", tenths.Slice(0, 0, n/10).CumSum(0).Index(0, -1), kiln.Scalar(kiln.F32, n/100), 1e-6)
+	tensortest.Identical(t, "bf16", kiln.Ones(kiln.BF16, 4096).Sum(), kiln.Scalar(kiln.BF16, 4096))
+	tensortest.Identical(t, "f16", kiln.Full(kiln.F16, 60000, 4096).Mean(), kiln.Scalar(kiln.F16, 60000))
+}
+
+func TestSumsHaveTheSameBitsOnEveryDevice(t *testing.T) {
+	x := tensortest.Normal(rand.New(rand.NewPCG(1, 1)), 300, 70).Cast(kiln.F32)
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		for _, axes := range [][]int{{0}, {1}, {0, 1}} {
+			tensortest.Identical(t, fmt.Sprint(axes), x.To(d).Sum(axes...), x.Sum(axes...))
+		}
+	})
+}
+
+func TestExtremesFindOneElementAnywhere(t *testing.T) {
+	const n = 8192 + 37
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		for _, at := range []int{0, 5, 31, 8191, 8192, n - 1} {
+			here := kiln.Arange(kiln.I32, n).To(d).Equal(at)
+			for _, value := range []float64{51, inf, nan} {
+				x, name := kiln.Where(here, value, tabulate(small, n)), fmt.Sprint(value, " at ", at)
+				tensortest.Close(t, "max of "+name, x.Max(), kiln.Scalar(kiln.F32, value), 0)
+				tensortest.Close(t, "min of "+name, x.Neg().Min(), kiln.Scalar(kiln.F32, -value), 0)
+				tensortest.Identical(t, "argmax of "+name, x.ArgMax(0), kiln.Scalar(kiln.I64, float64(at)))
+			}
+			tensortest.Identical(t, "any", here.Any(), kiln.Ones(kiln.Bool))
+			tensortest.Identical(t, "all", here.Not().All(), kiln.Zeros(kiln.Bool))
+		}
+	})
+}
+
+func TestNaNTakesTheGradientOfMax(t *testing.T) {
+	_, grads := kiln.Grad(func(in []*kiln.Tensor) *kiln.Tensor { return in[0].Max() }, vectorOf(1, nan, 2))
+	tensortest.Identical(t, "dx", grads[0], vectorOf(0.0, 1, 0))
+}
+
+func TestLongCumSum(t *testing.T) {
+	const outer, n = 3, 1000
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		for _, inner := range []int{1, 19} {
+			x := tabulate(small, outer, n, inner)
+			sums := kiln.Values[float32](x)
+			for i := range sums {
+				if i/inner%n > 0 {
+					sums[i] += sums[i-inner]
+				}
+			}
+			tensortest.Identical(t, "sums", x.To(d).CumSum(1), kiln.FromSlice(sums, outer, n, inner))
+		}
+		tensortest.Identical(t, "bf16", kiln.Ones(kiln.BF16, 1024).To(d).CumSum(0).Index(0, -1), kiln.Scalar(kiln.BF16, 1024))
+	})
+}
