@@ -109,7 +109,11 @@ func (b *Buffer) storeMemory(v Value, at Index) {
 
 // Prefetch hints that the element at a position, which need not exist, will
 // be needed soon. For a hook, that is the memory that it would read or write.
+// It does nothing if b is nil, as an absent input or unwanted gradient is.
 func (b *Buffer) Prefetch(at ...Value) {
+	if b == nil {
+		return
+	}
 	k := b.k
 	if b.memory != nil {
 		k.access(ir.Prefetch, ir.Void, b.address(at))

@@ -59,6 +59,7 @@ func (crossEntropyOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 			return logits.Load(row, class)
 		})
 		logSum := k.Fold(classes, k.Const(computed, 0), add, func(class kernel.Value) kernel.Value {
+			logits.Prefetch(row.Add(1), class)
 			return logits.Load(row, class).Sub(peak).Exp()
 		}).Log()
 		target := checkedTarget(k, targets.Load(row), classes)

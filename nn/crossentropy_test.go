@@ -145,3 +145,12 @@ func TestCrossEntropyMisuseIsNamed(t *testing.T) {
 		}
 	}
 }
+
+func BenchmarkCrossEntropy(b *testing.B) {
+	for _, c := range []struct{ rows, classes int }{{2048, 256}, {128, 50_288}} {
+		b.Run(fmt.Sprintf("%dx%d", c.rows, c.classes), func(b *testing.B) {
+			logits, targets := randomClassification(c.classes, c.rows)
+			tensortest.BenchmarkOp(b, crossEntropy, logits.Cast(kiln.F32), targets)
+		})
+	}
+}

@@ -57,6 +57,8 @@ func (op rmsNormOp) Define(in []*kiln.Tensor) []*kiln.Tensor {
 
 func (rmsNormOp) ReadsOnce(input int) bool { return input < 2 }
 
+// Kernel, like BackwardKernel, makes one pass over a row that reads and one that writes. Each
+// prefetches for the pass after it, so that memory is kept busy in both directions.
 func (op rmsNormOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 	x, gate, weight, y, scales := in[0], in[1], in[2], out[0], out[1]
 	width, computed := x.Dim(2), scales.DType()
@@ -70,11 +72,14 @@ func (op rmsNormOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 				u = u.Mul(z.Mul(z.Sigmoid()))
 			}
 			kept.Store(u, i)
+			y.Prefetch(row, group, i)
 			return u.Mul(u)
 		})
 		scale := k.Const(computed, 1).Div(squares.MulAdd(1/float64(width), op.eps).Sqrt())
 		scales.Store(scale, row, group)
 		k.Across(width, func(i kernel.Value) {
+			x.Prefetch(row.Add(1), group, i)
+			gate.Prefetch(row.Add(1), group, i)
 			y.Store(kept.Load(i).Mul(scale).Mul(weight.Load(group, i).Cast(computed)), row, group, i)
 		})
 	})
@@ -135,6 +140,8 @@ func normRowBackward(k *kernel.Builder, b kernel.Backward, sums *kernel.Buffer, 
 	}
 
 	minusMean := k.Fold(width, k.Const(computed, 0), add, func(i kernel.Value) kernel.Value {
+		dx.Prefetch(row, group, i)
+		dGate.Prefetch(row, group, i)
 		var sigmoid kernel.Value
 		if gate != nil {
 			sigmoid = load(gate, i).Sigmoid()
@@ -148,7 +155,13 @@ func normRowBackward(k *kernel.Builder, b kernel.Backward, sums *kernel.Buffer, 
 	}).Mul(-1 / float64(width))
 
 	k.Across(width, func(i kernel.Value) {
-		sigmoid := sigmoids.Load(i)
+		x.Prefetch(row.Add(1), group, i)
+		gate.Prefetch(row.Add(1), group, i)
+		dy.Prefetch(row.Add(1), group, i)
+		var sigmoid kernel.Value
+		if gate != nil {
+			sigmoid = sigmoids.Load(i)
+		}
 		n, dn := normed(i, sigmoid)
 		du := n.MulAdd(minusMean, dn).Mul(scale)
 		if gate == nil {

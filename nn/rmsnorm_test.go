@@ -156,3 +156,15 @@ func TestGatedRMSNormMisuseIsNamed(t *testing.T) {
 		}
 	}
 }
+
+func BenchmarkGatedRMSNorm(b *testing.B) {
+	for _, c := range []normCase{
+		{2048, 1, 128, kiln.F32, noGate, kiln.F32},
+		{2048, 1, 256, kiln.F32, kiln.F32, kiln.F32},
+		{2048, 1, 1536, kiln.F32, kiln.F32, kiln.F32},
+	} {
+		b.Run(fmt.Sprintf("%dx%d/gated=%v", c.rows, c.width, c.gate != noGate), func(b *testing.B) {
+			tensortest.BenchmarkOp(b, c.call, c.inputs()...)
+		})
+	}
+}

@@ -6,6 +6,9 @@ import (
 	"github.com/kiln/kiln/kernel"
 )
 
+// convRunSteps is the least length of a run, which keeps the partial sums small beside x.
+const convRunSteps = 64
+
 // convGradient is the backward pass of a convolution. Let g[t] be the gradient of step t's
 // sum before SiLU. Then row p of the history has the gradient Σ_j weight[j] * g[p-j], which is
 // another causal convolution, so one sweep forwards in time gives every gradient. The last
@@ -32,7 +35,7 @@ func (causalConvOp) BackwardKernel(k *kernel.Builder, b kernel.Backward) {
 	}
 	// A run starts by recomputing K-1 steps, which its length makes a small cost. That length
 	// depends on the shape alone, so the sums have the same bits on any number of threads.
-	runStrips := 4 * max(v.taps, 4)
+	runStrips := max(convRunSteps, 16*v.taps) / convStrip
 	runs := max(1, (v.steps/convStrip+runStrips-1)/runStrips)
 	var partial *kernel.Buffer
 	if v.wantsSums() {
@@ -95,7 +98,7 @@ func (s *convSweep) across(body func(i, c kernel.Value)) {
 func (s *convSweep) start(first kernel.Value) {
 	k := s.k
 	if s.wantsSums() {
-		s.across(func(i, _ kernel.Value) { storeRows(k, s.sums, i, s.zeros(s.taps+1)) })
+		s.across(func(i, _ kernel.Value) { storeRows(k, s.sums, i, slices.Repeat([]kernel.Value{s.zero()}, s.taps+1)) })
 	}
 	if !s.wantsHistory() {
 		return
@@ -117,6 +120,9 @@ func (s *convSweep) strip(first kernel.Value, steps int) {
 		window, weights := s.window(s.b, first, steps, c), s.weightsOf(c)
 		g := make([]kernel.Value, steps)
 		for t := range g {
+			s.x.Prefetch(s.b, first.Add(convStrip+t), c)
+			s.dy.Prefetch(s.b, first.Add(convStrip+t), c)
+			s.dx.Prefetch(s.b, first.Add(convStrip+t), c)
 			g[t] = s.sumGradient(window[t:], weights, first.Add(t), c)
 		}
 		if s.wantsSums() {
@@ -148,15 +154,17 @@ func (s *convSweep) finish() {
 	if !s.wantsHistory() {
 		return
 	}
-	s.across(func(i, c kernel.Value) {
-		g, weights := append(loadRows(k, s.recent, i), s.zeros(s.taps-1)...), s.weightsOf(c)
-		for row := range s.taps - 1 {
-			fromState := s.zero()
-			if s.dNewState != nil {
-				fromState = s.dNewState.Load(s.b, k.Int(row), c).Cast(s.computed)
+	k.For(0, s.taps-1, func(row kernel.Value) {
+		s.across(func(i, c kernel.Value) {
+			g, fromState := make([]kernel.Value, s.taps), s.zero()
+			for t := range g {
+				g[t] = s.recent.LoadOr(0, row.Add(t), i)
 			}
-			s.storeHistory(g[row:], weights, fromState, k.Int(s.steps+row), c)
-		}
+			if s.dNewState != nil {
+				fromState = s.dNewState.Load(s.b, row, c).Cast(s.computed)
+			}
+			s.storeHistory(g, s.weightsOf(c), fromState, row.Add(s.steps), c)
+		})
 	})
 }
 
@@ -185,5 +193,3 @@ func (s *convSweep) storeHistory(g, weights []kernel.Value, sum, row, c kernel.V
 		s.k.If(t.Less(0), func() { s.dState.Store(sum, s.b, row, c) })
 	}
 }
-
-func (s *convSweep) zeros(n int) []kernel.Value { return slices.Repeat([]kernel.Value{s.zero()}, n) }

@@ -3,9 +3,10 @@ package ssm
 import "github.com/kiln/kiln/kernel"
 
 // The kernels run their lanes along the channels, over a strip of several steps at once. So
-// memory is read row by row, yet each input and weight that is loaded serves many steps.
+// memory is read row by row, yet each input and weight that is loaded serves many steps. A
+// strip has more rows than the processor follows by itself, so each prefetches the next.
 const (
-	convStrip    = 4   // steps in a strip
+	convStrip    = 8   // steps in a strip
 	convChannels = 512 // channels in a task of the backward pass
 )
 
@@ -48,6 +49,8 @@ func (causalConvOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 			k.Across(v.channels, func(c kernel.Value) {
 				window, weights := v.window(b, first, steps, c), v.weightsOf(c)
 				for i := range steps {
+					v.x.Prefetch(b, first.Add(convStrip+i), c)
+					y.Prefetch(b, first.Add(convStrip+i), c)
 					sum := v.preActivation(window[i:], weights, c)
 					y.Store(sum.Mul(sum.Sigmoid()), b, first.Add(i), c)
 				}

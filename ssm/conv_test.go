@@ -105,12 +105,14 @@ func TestCausalConvMatchesLoops(t *testing.T) {
 			{1, 9, 1100, 3, convF32},
 			{3, 1, 40, 4, convF32},
 			{2, 2, 5, 4, convBare},
+			{1, 17, 5, 4, convF32},
 			{2, 0, 5, 4, convF32},
 			{0, 6, 5, 4, convF32},
 			{2, 6, 0, 4, convF32},
 			{2, 70, 3, 1, convF32},
 			{2, 70, 1, 2, convF32},
 			{1, 330, 3, 19, convF32},
+			{1, 20, 2, 200, convF32},
 			{2, 71, 11, 4, convF64},
 			{2, 71, 19, 4, convDTypes{kiln.BF16, kiln.BF16, kiln.BF16, convAbsent}},
 			{2, 2, 19, 4, convDTypes{kiln.F16, kiln.F32, convAbsent, kiln.F32}},
@@ -185,5 +187,13 @@ func TestCausalConvMisuseIsNamed(t *testing.T) {
 		if err := kiln.Try(func() { causalConv(in) }); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got the error %v, want one with %q", err, want)
 		}
+	}
+}
+
+func BenchmarkCausalConv(b *testing.B) {
+	for _, c := range []convCase{{8, 256, 384, 4, convF32}, {2, 256, 640, 4, convF32}, {1, 2048, 1792, 4, convF32}, {2, 1, 640, 4, convF32}} {
+		b.Run(fmt.Sprintf("%dx%dx%d", c.batch, c.steps, c.channels), func(b *testing.B) {
+			tensortest.BenchmarkOp(b, causalConv, c.inputs()...)
+		})
 	}
 }

@@ -61,6 +61,25 @@ func KeepsItsBits(t testing.TB, d *kiln.Device, f Function, inputs ...*kiln.Tens
 	}
 }
 
+// BenchmarkOp times a compiled call of f, alone and with all its gradients.
+func BenchmarkOp(b *testing.B, f Function, inputs ...*kiln.Tensor) {
+	d, err := kiln.OpenDevice("cpu")
+	if err != nil {
+		b.Fatal(err)
+	}
+	inputs, seeds := placed(d, inputs), placed(d, seedsOf(f, inputs))
+	run := func(name string, f Function) {
+		step, s := kiln.Compile(func(*kiln.Scope, ...*kiln.Tensor) []*kiln.Tensor { return f(inputs) }), kiln.NewScope(0)
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				step(s)
+			}
+		})
+	}
+	run("forward", f)
+	run("train", func(in []*kiln.Tensor) []*kiln.Tensor { return withGradients(f, in, seeds, floatsAmong(in)) })
+}
+
 // disguised returns the same floats, but computed from columns of wider arrays.
 func disguised(tensors []*kiln.Tensor) []*kiln.Tensor {
 	tensors = slices.Clone(tensors)
@@ -74,7 +93,11 @@ func disguised(tensors []*kiln.Tensor) []*kiln.Tensor {
 
 // results returns the outputs of f on a device, followed by the wanted gradients.
 func results(d *kiln.Device, f Function, inputs, seeds []*kiln.Tensor, wanted []int) []*kiln.Tensor {
-	inputs, seeds = placed(d, inputs), placed(d, seeds)
+	return withGradients(f, placed(d, inputs), placed(d, seeds), wanted)
+}
+
+func withGradients(f Function, inputs, seeds []*kiln.Tensor, wanted []int) []*kiln.Tensor {
+	inputs = slices.Clone(inputs)
 	var tracked []*kiln.Tensor
 	for _, i := range wanted {
 		tracked = append(tracked, inputs[i])
