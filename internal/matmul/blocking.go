@@ -10,6 +10,8 @@ import (
 // holds a window of b, the next one and the sums.
 const (
 	windowBytes  = 256 << 10
+	rereadBytes  = 2 << 20 // of a, which the next task hopes to find in the last-level cache
+	deepBytes    = 4096    // of one row of a, in a deep layer
 	shallowDepth = 64
 	shallowSide  = 256 // of a square block; other shapes may have the same area
 	longestSide  = 1024
@@ -43,10 +45,11 @@ func (p product) blocking() blocking {
 	}
 	window := windowBytes / p.dtype.Size()
 	if s.deep {
-		s.depth = evenDepth(longestSide * 4 / p.dtype.Size())
-		s.rows, s.columns = p.chooseBlock(s, window/s.depth, math.MaxInt)
+		s.depth = evenDepth(deepBytes / p.dtype.Size())
+		tallest := max(shallowSide, rereadBytes/p.dtype.Size()/p.depth)
+		s.rows, s.columns = p.chooseBlock(s, window/s.depth, func(int) int { return tallest })
 	} else {
-		s.rows, s.columns = p.chooseBlock(s, window/shallowDepth, shallowSide*shallowSide)
+		s.rows, s.columns = p.chooseBlock(s, window/shallowDepth, func(columns int) int { return shallowSide * shallowSide / columns })
 		s.depth = evenDepth(shallowDepth)
 		if max(s.rows, s.columns) <= shallowSide/2 {
 			s.depth = evenDepth(2 * shallowDepth)
@@ -63,7 +66,7 @@ func (p product) blocking() blocking {
 
 // chooseBlock weighs large blocks, which fetch their operands fewer times,
 // against small ones, which keep more workers evenly busy.
-func (p product) chooseBlock(s blocking, widest, area int) (rows, columns int) {
+func (p product) chooseBlock(s blocking, widest int, tallest func(columns int) int) (rows, columns int) {
 	// What it costs, in multiply-adds, to start a task or a row of the result,
 	// and to fetch an element of either operand.
 	const perTask, perRow, fetchB = 20_000, 1000, 16
@@ -75,7 +78,7 @@ func (p product) chooseBlock(s blocking, widest, area int) (rows, columns int) {
 	most := func(limit, extent, tile int) int { return max(tile, min(limit, longestSide, roundUp(extent, tile))) }
 	batches, least := count(p.batch), math.Inf(1)
 	for c := most(widest, p.n, s.width) / s.width * s.width; c > 0; c -= s.width {
-		for r := most(area/c, p.m, s.height) / s.height * s.height; r > 0; r -= s.height {
+		for r := most(tallest(c), p.m, s.height) / s.height * s.height; r > 0; r -= s.height {
 			tasks := batches * ceilDiv(p.m, r) * ceilDiv(p.n, c)
 			m, n := float64(min(r, p.m)), float64(min(c, p.n))
 			task := perTask + perRow*m + float64(p.depth)*(m*n+fetchA*m+fetchB*n)
