@@ -74,11 +74,10 @@ func (p product) chooseBlock(s blocking, widest int, tallest func(columns int) i
 	if s.deep {
 		fetchA = 2
 	}
-	// A side is at least one tile long, and no longer than the matrix needs.
-	most := func(limit, extent, tile int) int { return max(tile, min(limit, longestSide, roundUp(extent, tile))) }
 	batches, least := count(p.batch), math.Inf(1)
-	for c := most(widest, p.n, s.width) / s.width * s.width; c > 0; c -= s.width {
-		for r := most(tallest(c), p.m, s.height) / s.height * s.height; r > 0; r -= s.height {
+	strips := min(ceilDiv(p.n, s.width), max(1, min(widest, longestSide)/s.width))
+	for c := strips * s.width; c > 0; c -= s.width {
+		for r := roundUp(min(p.m, tallest(c), longestSide), s.height); r > 0; r -= s.height {
 			tasks := batches * ceilDiv(p.m, r) * ceilDiv(p.n, c)
 			m, n := float64(min(r, p.m)), float64(min(c, p.n))
 			task := perTask + perRow*m + float64(p.depth)*(m*n+fetchA*m+fetchB*n)

@@ -142,6 +142,8 @@ func TestShapesOfManyBlocks(t *testing.T) {
 			for _, size := range [][3]int{{31, 2501, 83}, {1100, 19, 37}, {23, 35, 1203}, {131, 530, 150}, {1, 1100, 700}, {900, 300, 3}} {
 				f32.check(t, d, problem{layout, 1, size[0], size[1], size[2]})
 			}
+			bf16.check(t, d, problem{layout, 2, 97, 1061, 19})
+			f64.check(t, d, problem{layout, 1, 101, 523, 43})
 		}
 	})
 }
