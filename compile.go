@@ -68,6 +68,9 @@ func (c *compiled) call(s *Scope, out []*Tensor, in ...*Tensor) []*Tensor {
 	}
 	must(Eval(in...))
 	sig := c.signatureFor(s, in)
+	if sig.trace.spread {
+		return append(out, c.inline(s, slices.Clone(in))...)
+	}
 	if calls := sig.calls.Add(1); calls > 1 && calls&(calls-1) == 0 {
 		if difference := sig.trace.difference(newTrace(s, c.f, in)); difference != "" {
 			sig.failure.Store(errs.New("compile", "%s between calls, so the function depends on more than its arguments and variables; pass what changes as an argument, or keep it in a Var", difference))

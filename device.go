@@ -4,10 +4,13 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
 	"github.com/kiln/kiln/internal/cpu"
+	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/errs"
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/plan"
@@ -27,19 +30,50 @@ func intern(config graph.Device) *Device {
 	return d.(*Device)
 }
 
-// OpenDevice returns a device by name: "auto" or "cpu" for the default, or
-// "cpu:avx512", "cpu:avx2" or "cpu:interp".
+// accelerators lists the kinds of device that a package under device/ provides,
+// the preferred first.
+var accelerators = []string{"cuda", "webgpu"}
+
+// OpenDevice returns a device by name: "cpu" for the default; "cpu:avx512",
+// "cpu:avx2" or "cpu:interp"; "cuda", "cuda:N" or "webgpu", if the package
+// device/cuda or device/webgpu is imported; or "auto" for the first of those
+// GPUs that is there, and otherwise the CPU.
 func OpenDevice(name string) (*Device, error) {
-	kind, isa, _ := strings.Cut(name, ":")
+	kind, detail, hasDetail := strings.Cut(name, ":")
 	switch {
-	case kind == "cuda" || kind == "webgpu":
-		return nil, fmt.Errorf("device %s: this version of Kiln runs on CPUs only", name)
-	case kind != "cpu" && name != "auto":
-		return nil, fmt.Errorf("unknown device %q; use auto, cpu or cpu:%s", name, strings.Join(cpu.ISAs(), ", cpu:"))
-	case isa == "":
+	case name == "auto":
+		for _, kind := range accelerators {
+			if gpu, err := openAccelerator(kind, 0); err == nil && !gpu.Software() {
+				return configured(gpu), nil
+			}
+		}
 		return defaultDevice()
+	case name == "cpu":
+		return defaultDevice()
+	case kind == "cpu":
+		return openCPU(detail)
 	}
-	return openCPU(isa)
+	index, err := strconv.Atoi(detail)
+	if !slices.Contains(accelerators, kind) || hasDetail && (err != nil || index < 0) {
+		return nil, fmt.Errorf("unknown device %q; use auto, cpu, cuda, cuda:N, webgpu or cpu:%s", name, strings.Join(cpu.ISAs(), ", cpu:"))
+	}
+	gpu, err := openAccelerator(kind, index)
+	if err != nil {
+		return nil, err
+	}
+	return configured(gpu), nil
+}
+
+func openAccelerator(kind string, index int) (device.Accelerator, error) {
+	open := device.Lookup(kind)
+	if open == nil {
+		return nil, fmt.Errorf(`this program was built without %s; add import _ "github.com/kiln/kiln/device/%[1]s"`, kind)
+	}
+	return open(index)
+}
+
+func configured(d device.Device) *Device {
+	return intern(graph.Device{Device: d, Unfused: os.Getenv("KILN_FUSE") == "0"})
 }
 
 var defaultDevice = sync.OnceValues(func() (*Device, error) {
@@ -55,7 +89,7 @@ func openCPU(isa string) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	return intern(graph.Device{Device: dev, Unfused: os.Getenv("KILN_FUSE") == "0"}), nil
+	return configured(dev), nil
 }
 
 // DeviceInfo describes a device that Kiln knows of.
@@ -67,23 +101,44 @@ type DeviceInfo struct {
 
 // Devices lists every device that Kiln knows of, whether it is there or not.
 func Devices() (list []DeviceInfo) {
-	names := []string{}
 	for _, isa := range cpu.ISAs() {
-		names = append(names, "cpu:"+isa)
+		list = append(list, describeDevice("cpu:"+isa))
 	}
-	preferred, _ := defaultDevice()
-	for _, name := range append(names, "cuda", "webgpu") {
-		d, err := OpenDevice(name)
-		info := DeviceInfo{Name: name, Err: err}
-		if err == nil {
-			info.Description = fmt.Sprintf("%d threads, %d-bit vectors", runtime.GOMAXPROCS(0), 8*d.config.Target().VectorBytes)
+	for _, kind := range accelerators {
+		list = append(list, describeDevice(kind))
+		for index := 1; ; index++ {
+			another := describeDevice(fmt.Sprint(kind, ":", index))
+			if another.Err != nil {
+				break
+			}
+			list = append(list, another)
 		}
-		if err == nil && d == preferred {
-			info.Description += ", the default"
-		}
-		list = append(list, info)
 	}
 	return list
+}
+
+func describeDevice(name string) DeviceInfo {
+	d, err := OpenDevice(name)
+	if err != nil {
+		return DeviceInfo{Name: name, Err: err}
+	}
+	if gpu, ok := d.config.Device.(device.Accelerator); ok {
+		return DeviceInfo{Name: name, Description: gpu.Description()}
+	}
+	description := fmt.Sprintf("%d threads, %d-bit vectors", runtime.GOMAXPROCS(0), 8*d.config.Target().VectorBytes)
+	if preferred, _ := defaultDevice(); d == preferred {
+		description += ", the default"
+	}
+	return DeviceInfo{Name: name, Description: description}
+}
+
+// Wait returns when the device has done all the work that it was given. Reading
+// a tensor waits anyway, so only benchmarks need it.
+func (d *Device) Wait() error {
+	if remote := d.config.Remote(); remote != nil {
+		return remote.Wait()
+	}
+	return nil
 }
 
 // Name returns the name that opens the device.
@@ -117,11 +172,9 @@ func (t *Tensor) placed(on *graph.Device) *Tensor {
 	if t.n.Device == on {
 		return t
 	}
-	moved := t.alias("to", t.shape(), func(b *Backward) []*Tensor {
+	return t.alias("to", t.shape(), on, func(b *Backward) []*Tensor {
 		return []*Tensor{b.Grads[0].placed(b.Inputs[0].n.Device)}
 	})
-	moved.n.Device = on
-	return moved
 }
 
 // commonDevice returns the device of the first node that has one, or the default.

@@ -173,7 +173,7 @@ func (t *Tensor) StopGradient() *Tensor {
 	if !t.given("stopgradient").n.Taped() {
 		return t
 	}
-	constant := t.alias("stopgradient", t.shape(), nil)
+	constant := t.alias("stopgradient", t.shape(), t.n.Device, nil)
 	constant.n.Untape()
 	return constant
 }

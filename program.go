@@ -12,11 +12,11 @@ import (
 
 // program replays a trace.
 type program struct {
-	trace   *trace
-	device  *graph.Device
-	plan    *plan.Plan
-	results int // how many roots are returned; the rest are written
-	locks   []varLock
+	trace     *trace
+	constants []*device.Memory // of each leaf that has no other source, on the device
+	plan      *plan.Plan
+	results   int // how many roots are returned; the rest are written
+	locks     []varLock
 
 	mu   sync.Mutex
 	idle []*workspace
@@ -29,19 +29,26 @@ type varLock struct {
 
 // workspace is what one call needs to itself.
 type workspace struct {
-	frame         plan.Frame
-	leaves, roots []*device.Memory
-	key           uint64
-	keyMemory     device.Memory
+	plan.Frame
+	key       uint64
+	keyMemory device.Memory
 }
 
 func newProgram(t *trace) *program {
-	p := &program{trace: t, device: commonDevice(t.graph.Roots), results: len(t.graph.Roots) - len(t.written)}
+	p := &program{trace: t, constants: make([]*device.Memory, len(t.sources)), results: len(t.graph.Roots) - len(t.written)}
+	if t.spread {
+		return p
+	}
+	var err error
 	replaces := slices.Repeat([]int{-1}, len(t.graph.Roots))
 	for _, v := range t.written {
 		p.locks = append(p.locks, varLock{v, true})
 	}
 	for leaf, s := range t.sources {
+		if s == (source{}) {
+			p.constants[leaf], err = plan.Move(t.graph.Device, t.graph.Memory[leaf])
+			must(err)
+		}
 		if s.variable == nil {
 			continue
 		}
@@ -52,8 +59,7 @@ func newProgram(t *trace) *program {
 		}
 	}
 	slices.SortFunc(p.locks, func(a, b varLock) int { return lockOrder(a.Var, b.Var) })
-	var err error
-	p.plan, err = plan.New(&t.graph, p.device, replaces)
+	p.plan, err = plan.New(&t.graph, replaces)
 	must(err)
 	return p
 }
@@ -65,7 +71,7 @@ func (p *program) run(s *Scope, out, in []*Tensor) []*Tensor {
 	w.key = s.key
 	s.key += t.draws
 	for i, like := range t.graph.Roots[:p.results] {
-		w.roots[i] = p.alloc(like)
+		w.Roots[i] = p.alloc(like)
 	}
 	p.transact(w, in)
 	out = slices.Grow(out, len(t.returned))
@@ -74,7 +80,7 @@ func (p *program) run(s *Scope, out, in []*Tensor) []*Tensor {
 		var result *Tensor
 		if returned {
 			like := t.graph.Roots[root]
-			result = tensorOf(graph.Leaf(w.roots[root], like.DType, like.Shape, like.Device))
+			result = tensorOf(graph.Leaf(w.Roots[root], like.DType, like.Shape, like.Device))
 			root++
 		}
 		out = append(out, result)
@@ -90,25 +96,25 @@ func (p *program) transact(w *workspace, in []*Tensor) {
 	for i, s := range t.sources {
 		switch {
 		case s.variable != nil:
-			w.leaves[i] = s.variable.memory
+			w.Leaves[i] = s.variable.memory
 		case s.arg > 0:
-			w.leaves[i] = in[s.arg-1].n.Memory()
+			w.Leaves[i] = in[s.arg-1].n.Memory()
 		case s.isKey:
-			w.leaves[i] = &w.keyMemory
+			w.Leaves[i] = &w.keyMemory
 		default:
-			w.leaves[i] = t.graph.Memory[i]
+			w.Leaves[i] = p.constants[i]
 		}
 	}
-	next := w.roots[p.results:]
+	next, here := w.Roots[p.results:], t.graph.Device.Remote()
 	for i, v := range t.written {
-		if next[i] = v.memory; !p.plan.InPlace[p.results+i] || v.shared.Load() {
-			if v.spare == nil {
+		if next[i] = v.memory; !p.plan.InPlace[p.results+i] || v.shared.Load() || v.memory.Remote != here {
+			if v.spare == nil || v.spare.Remote != here {
 				v.spare = p.alloc(v.like.node())
 			}
 			next[i] = v.spare
 		}
 	}
-	must(w.frame.Run(w.leaves, t.graph.Scalars, w.roots))
+	must(w.Run(t.graph.Scalars))
 	for i, v := range t.written {
 		if next[i] != v.memory {
 			if v.memory, v.spare = v.spare, v.memory; v.shared.Swap(false) {
@@ -129,7 +135,7 @@ func (p *program) eachLock(write, read func(*sync.RWMutex)) {
 }
 
 func (p *program) alloc(like *graph.Node) *device.Memory {
-	m, err := plan.Alloc(p.device, like)
+	m, err := plan.Alloc(p.trace.graph.Device, like)
 	must(err)
 	return m
 }
@@ -143,15 +149,15 @@ func (p *program) borrow() (w *workspace) {
 	if w == nil {
 		frame, err := p.plan.NewFrame()
 		must(err)
-		w = &workspace{frame: frame, leaves: make([]*device.Memory, len(p.trace.sources)), roots: make([]*device.Memory, len(p.trace.graph.Roots))}
+		w = &workspace{Frame: frame}
 		w.keyMemory = device.Memory{Ptr: unsafe.Pointer(&w.key), Size: I64.Size()}
 	}
 	return w
 }
 
 func (p *program) giveBack(w *workspace) {
-	clear(w.leaves)
-	clear(w.roots)
+	clear(w.Leaves)
+	clear(w.Roots)
 	p.mu.Lock()
 	p.idle = append(p.idle, w)
 	p.mu.Unlock()

@@ -1,9 +1,9 @@
 package kiln
 
 import (
-	"runtime"
 	"slices"
 
+	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/errs"
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/plan"
@@ -39,9 +39,13 @@ func Eval(tensors ...*Tensor) (err error) {
 // read evaluates t and lends its bytes to use.
 func (t *Tensor) read(use func(data []byte)) {
 	must(Eval(t.given("read")))
-	memory := t.n.Memory()
-	use(memory.Bytes())
-	runtime.KeepAlive(memory)
+	err := device.Lend(t.n.Memory(), func(data []byte) error {
+		use(data)
+		return nil
+	})
+	if err != nil {
+		panic(errs.New("read", "%v", err))
+	}
 }
 
 // Bytes returns a copy of the elements, little-endian and in row-major order.

@@ -2,7 +2,6 @@ package kiln
 
 import (
 	"bytes"
-	"runtime"
 	"slices"
 
 	"github.com/kiln/kiln/internal/errs"
@@ -23,6 +22,7 @@ type trace struct {
 	written  []*Var // in lock order
 	graph    plan.Snapshot
 	sources  []source // of each of the graph's leaves
+	spread   bool     // over devices with different memory, so that it is no single plan
 }
 
 // source says where a leaf of a trace gets its memory. If no field is set, the
@@ -55,6 +55,7 @@ func newTrace(s *Scope, f func(*Scope, ...*Tensor) []*Tensor, in []*Tensor) *tra
 	t.returned, t.draws = presence(results), s.key-t.firstKey
 	t.freeze(slices.Concat(compact(results), values), start)
 	t.findSources()
+	t.spread = t.spread || slices.ContainsFunc(t.graph.Roots, t.graph.IsForeign)
 	return t
 }
 
@@ -62,7 +63,7 @@ func newTrace(s *Scope, f func(*Scope, ...*Tensor) []*Tensor, in []*Tensor) *tra
 // evaluated first, rather than again on each call.
 func (t *trace) freeze(roots []*Tensor, start uint64) {
 	snapshot := func() {
-		t.graph = plan.Snapshot{}
+		t.graph = plan.Snapshot{Device: commonDevice(nodesOf(roots))}
 		for _, root := range roots {
 			t.graph.Add(root.node())
 		}
@@ -95,7 +96,11 @@ func (t *trace) findSources() {
 		known[in.node()] = source{variable: v}
 	}
 	for i, leaf := range t.graph.Leaves {
-		if t.sources = append(t.sources, known[leaf]); t.sources[i] == (source{}) && t.graph.Memory[i] == nil {
+		t.sources = append(t.sources, known[leaf])
+		if t.sources[i] != (source{}) || t.graph.Memory[i] != nil {
+			continue
+		}
+		if t.spread = true; leaf.Op() == nil && leaf.Memory() == nil {
 			panic(errs.New("compile", "the function uses a tensor that belongs to another compiled function's trace"))
 		}
 	}
@@ -103,7 +108,6 @@ func (t *trace) findSources() {
 
 // difference says how two traces of one function differ, or returns "".
 func (t *trace) difference(other *trace) string {
-	defer runtime.KeepAlive(other)
 	switch {
 	case t.graph.Key() != other.graph.Key() || t.draws != other.draws || !slices.Equal(t.returned, other.returned):
 		return "the ops changed"
@@ -113,8 +117,9 @@ func (t *trace) difference(other *trace) string {
 		return "a number changed"
 	}
 	for i, m := range t.graph.Memory {
-		if m != other.graph.Memory[i] && !bytes.Equal(m.Bytes(), other.graph.Memory[i].Bytes()) {
-			return "a captured " + tensorOf(t.graph.Leaves[i]).describe() + " changed"
+		mine, theirs := tensorOf(t.graph.Leaves[i]), tensorOf(other.graph.Leaves[i])
+		if m != other.graph.Memory[i] && !bytes.Equal(mine.Bytes(), theirs.Bytes()) {
+			return "a captured " + mine.describe() + " changed"
 		}
 	}
 	return ""

@@ -9,9 +9,9 @@ import (
 	"github.com/kiln/kiln/kernel"
 )
 
-// alias returns a new node with t's elements in the same order.
-func (t *Tensor) alias(name string, shape []int, gradient rule) *Tensor {
-	return tensorOf(graph.Alias(&graph.Op{Name: name, Kind: graph.Reshape, Inputs: []*graph.Node{t.node()}, Gradient: gradient}, shape))
+// alias returns a new node on a device, with t's elements in the same order.
+func (t *Tensor) alias(name string, shape []int, on *graph.Device, gradient rule) *Tensor {
+	return tensorOf(graph.Alias(&graph.Op{Name: name, Kind: graph.Reshape, Inputs: []*graph.Node{t.node()}, Gradient: gradient}, shape, on))
 }
 
 // view records an op whose element at a position is t's at locate of it.
@@ -52,7 +52,7 @@ func (t *Tensor) Reshape(shape ...int) *Tensor {
 	if op := t.n.Op(); op != nil && op.Call == nil && op.Name == "reshape" {
 		return tensorOf(op.Inputs[0]).Reshape(to...)
 	}
-	return t.alias("reshape", to, func(b *Backward) []*Tensor { return []*Tensor{b.Grads[0].Reshape(b.Inputs[0].shape()...)} })
+	return t.alias("reshape", to, t.n.Device, func(b *Backward) []*Tensor { return []*Tensor{b.Grads[0].Reshape(b.Inputs[0].shape()...)} })
 }
 
 // ExpandDims inserts an axis of extent 1, which has the given number in the result.

@@ -208,6 +208,9 @@ func floorDiv(a, d int64) int64 {
 func (k *Builder) divideByConstant(x *ir.Instr, most, d int64) *ir.Instr {
 	log := int64(bits.Len64(uint64(d - 1)))
 	switch {
+	case k.lifts(d) && max(most, d) <= anyInt32.hi:
+		return k.divideByLifted(x, d)
+	case k.lifts(d):
 	case d == 1<<log:
 		return k.emitImm(ir.ShiftRight, x.Type, log, x)
 	case x.Type == ir.Int && most <= anyInt32.hi:
@@ -217,7 +220,7 @@ func (k *Builder) divideByConstant(x *ir.Instr, most, d int64) *ir.Instr {
 		// Vectors have no integer division, and f32 is exact this far.
 		return k.wrap(I32, x).Cast(F32).Add(0.5).Mul(1 / float64(d)).Cast(I32).in
 	}
-	return k.emit(ir.Div, x.Type, x, k.constant(x.Type, d))
+	return k.emit(ir.Div, x.Type, x, k.literal(x.Type, d))
 }
 
 // narrowestType returns the cheapest type that holds a.
@@ -246,9 +249,9 @@ func (k *Builder) materialise(a *affine, typ ir.Type) *ir.Instr {
 	sum := k.accumulate(uniform, ir.Int)
 	switch {
 	case sum == nil && (a.offset != 0 || len(varying) == 0):
-		sum = k.constant(typ, a.offset)
+		sum = k.literal(typ, a.offset)
 	case a.offset != 0:
-		sum = k.emit(ir.Add, ir.Int, sum, k.constant(ir.Int, a.offset))
+		sum = k.emit(ir.Add, ir.Int, sum, k.literal(ir.Int, a.offset))
 	}
 	if sum == nil {
 		return k.accumulate(varying, typ)
@@ -265,8 +268,8 @@ func (k *Builder) accumulate(terms []term, typ ir.Type) (sum *ir.Instr) {
 	slices.SortStableFunc(terms, func(x, y term) int { return k.homes[x.in.ID].depth - k.homes[y.in.ID].depth })
 	for _, t := range terms {
 		x := k.convert(t.in, typ)
-		if log := int64(bits.TrailingZeros64(uint64(t.times))); t.times != 1<<log || log > 30 {
-			x = k.emit(ir.Mul, typ, x, k.constant(typ, t.times))
+		if log := int64(bits.TrailingZeros64(uint64(t.times))); t.times != 1<<log || log > 30 || k.lifts(t.times) && t.times != int64(k.lanes) {
+			x = k.emit(ir.Mul, typ, x, k.literal(typ, t.times))
 		} else if log > 0 {
 			x = k.emitImm(ir.ShiftLeft, typ, log, x)
 		}

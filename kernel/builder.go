@@ -47,7 +47,7 @@ type Builder struct {
 // Build runs an op's kernel function. Kiln calls it when it makes a plan.
 func Build(op string, target ir.Target, args []ir.Arg, body func(k *Builder, args []*Buffer)) *ir.Program {
 	lanes := target.VectorBytes / 4
-	if slices.ContainsFunc(args, func(a ir.Arg) bool { return a.DType == F64 }) {
+	if !target.GPU && slices.ContainsFunc(args, func(a ir.Arg) bool { return a.DType == F64 }) {
 		lanes /= 2
 	}
 	for ; ; lanes /= 2 {
@@ -63,8 +63,9 @@ func Build(op string, target ir.Target, args []ir.Arg, body func(k *Builder, arg
 	}
 }
 
-// Lanes returns how many lanes a vector has: a power of two, at most 16. It
-// is halved throughout an op that has 64-bit numbers in its vectors.
+// Lanes returns how many lanes a vector has, a power of two. On a CPU it is at
+// most 16, and halved throughout an op that has 64-bit numbers in its vectors.
+// On a GPU it is 32, or a multiple of that inside Each and Groups.
 func (k *Builder) Lanes() int { return k.lanes }
 
 // Registers returns how many vectors can be live at once at full speed.

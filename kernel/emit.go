@@ -19,6 +19,12 @@ type launch struct {
 	buffers []*memory // parallel to kernel.Buffers
 	inLanes bool      // the lanes are already spread over a loop
 
+	// These decide which constants are lifted into parameters on a GPU.
+	perElement, inLocalAddress bool
+	literals                   map[int64]*ir.Instr
+
+	probe *probe
+
 	prefetching bool // loads and stores are built only for their addresses
 }
 
@@ -53,7 +59,7 @@ type expression struct {
 func newLaunch(lanes int) *launch {
 	root := &block{}
 	root.floor = root
-	return &launch{kernel: ir.Kernel{Lanes: lanes}, root: root, block: root, known: map[expression]*ir.Instr{}}
+	return &launch{kernel: ir.Kernel{Lanes: lanes}, root: root, block: root, known: map[expression]*ir.Instr{}, literals: map[int64]*ir.Instr{}}
 }
 
 func (k *Builder) current() *block {

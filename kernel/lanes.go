@@ -33,19 +33,20 @@ func (v Value) FoldLanes(combine func(a, b Value) Value) Value {
 	return v
 }
 
-// foldWidth is how many running results Fold keeps, on every target.
+// foldWidth is how many running results Fold keeps, unless there are more lanes.
 const foldWidth = 32
 
 // Fold combines term(0), ..., term(n-1), a vector at a time, and returns the
 // result in every lane. The order of combination depends on n alone, so the
 // result has the same bits on every CPU.
 func (k *Builder) Fold(n int, identity Value, combine func(a, b Value) Value, term func(i Value) Value) Value {
-	partial := make([]*Var, foldWidth/k.lanes)
+	width := max(foldWidth, k.lanes)
+	partial := make([]*Var, width/k.lanes)
 	for i := range partial {
 		partial[i] = k.Var(identity)
 	}
 	k.spread("Fold", func() {
-		k.Blocks(n, foldWidth, func(start Value, extent int) {
+		k.Blocks(n, width, func(start Value, extent int) {
 			for j, running := range partial {
 				k.Vector(start.Add(j*k.lanes), extent-j*k.lanes, func(i Value) {
 					x := term(i)

@@ -16,7 +16,7 @@ func (k *Builder) Parallel(grid []int, body func(task Index)) {
 		return
 	}
 	l, cost := k.record(grid, body)
-	if k.lanes*8 > k.target.VectorBytes && l.contains(func(in *ir.Instr) bool { return in.Type.IsWide() }) {
+	if !k.OnGPU() && k.lanes*8 > k.target.VectorBytes && l.contains(func(in *ir.Instr) bool { return in.Type.IsWide() }) {
 		k.tooWide = true
 	}
 	if len(l.kernel.Body) > 0 {
@@ -42,8 +42,13 @@ const taskElements = 2048
 // Each launches body once for every position in the shape, in any order.
 func (k *Builder) Each(shape []int, body func(at Index)) {
 	k.betweenLaunches("Each")
-	if product(shape) > 0 {
-		k.Parallel(k.schedule(shape, k.firstLaneAxis(shape, body), len(shape), body))
+	launch := func() { k.Parallel(k.schedule(shape, k.firstLaneAxis(shape, body), len(shape), body)) }
+	switch {
+	case product(shape) == 0:
+	case k.OnGPU():
+		k.withThreadLanes(k.target.ThreadLanes, launch)
+	default:
+		launch()
 	}
 }
 
@@ -54,7 +59,7 @@ func (k *Builder) firstLaneAxis(shape []int, body func(at Index)) int {
 	for last > 0 && shape[last] == 1 {
 		last--
 	}
-	if last <= 0 || shape[last]%k.lanes == 0 || shape[last] >= 8*k.lanes {
+	if last <= 0 || !k.OnGPU() && (shape[last]%k.lanes == 0 || shape[last] >= 8*k.lanes) {
 		return max(last, 0)
 	}
 	for axis := range last {
@@ -62,7 +67,7 @@ func (k *Builder) firstLaneAxis(shape []int, body func(at Index)) int {
 			return axis
 		}
 	}
-	if shape[last] < k.lanes/4 {
+	if shape[last] < k.lanes/4 || k.OnGPU() && shape[last] < k.lanes {
 		return 0
 	}
 	return last
@@ -71,20 +76,29 @@ func (k *Builder) firstLaneAxis(shape []int, body func(at Index)) int {
 // schedule returns a grid and a task that visit each position of the shape,
 // with the lanes running along the axes from first up to end.
 func (k *Builder) schedule(shape []int, first, end int, body func(at Index)) ([]int, func(Index)) {
-	row := product(shape[first:end])
-	grid := slices.Concat(shape[:first], shape[end:], []int{(row + taskElements - 1) / taskElements})
-	return grid, func(task Index) {
+	row, size := product(shape[first:end]), taskElements
+	if k.OnGPU() {
+		size = k.lanes
+	}
+	grid := slices.Concat(shape[:first], shape[end:], []int{(row + size - 1) / size})
+	return []int{product(grid)}, func(number Index) {
+		k.perElement = true
+		task := number[0].Unravel(grid...)
 		others, piece := task[:len(task)-1], task[len(task)-1]
 		visit := func(i Value) {
 			body(slices.Concat(others[:first], i.Unravel(shape[first:end]...), others[first:]))
 		}
-		if row == 1 {
+		switch {
+		case row == 1:
 			k.spread("Each", func() { visit(k.Int(0)) })
-			return
+		case k.OnGPU():
+			i := piece.Mul(size).Add(k.Lane())
+			k.spread("Each", func() { k.If(i.Less(k.Param(row)), func() { visit(k.index(k.refine(i.sum))) }) })
+		default:
+			k.Block(row, size, piece, func(start Value, extent int) {
+				k.Across(extent, func(i Value) { visit(start.Add(i)) })
+			})
 		}
-		k.Block(row, taskElements, piece, func(start Value, extent int) {
-			k.Across(extent, func(i Value) { visit(start.Add(i)) })
-		})
 	}
 }
 

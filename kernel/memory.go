@@ -18,7 +18,8 @@ type address struct {
 	buffer int
 	base   *ir.Instr // the part that is the same in all lanes
 	offset int64
-	lanes  affine // the rest
+	lanes  affine  // the rest
+	flat   *affine // all of it
 }
 
 func (b *Buffer) address(at Index) address {
@@ -32,11 +33,16 @@ func (b *Buffer) address(at Index) address {
 	flat := k.Ravel(at, b.shape...).sum
 	varying, uniform := flat.partition(term.varies)
 	lanes := affine{terms: varying, span: spanOf(varying, 0).meet(flat.span.plus(spanOf(uniform, flat.offset).times(point(-1))))}
-	base := k.accumulate(uniform, ir.Int)
-	if base == nil {
-		base = k.constant(ir.Int, 0)
+	a := address{slices.Index(k.buffers, m), nil, flat.offset, lanes, flat}
+	k.inLocalAddress = m.Local
+	// A scheduled kernel's offsets are its tile's, and too many to pass.
+	if k.perElement && k.lifts(a.offset) {
+		a.base, a.offset = k.materialise(sumOf(uniform, a.offset), ir.Int), 0
+	} else if a.base = k.accumulate(uniform, ir.Int); a.base == nil {
+		a.base = k.constant(ir.Int, 0)
 	}
-	return address{slices.Index(k.buffers, m), base, flat.offset, lanes}
+	k.inLocalAddress = false
+	return a
 }
 
 func (a address) consecutive() bool {
@@ -45,6 +51,8 @@ func (a address) consecutive() bool {
 }
 
 func (k *Builder) laneOffsets(a address) *ir.Instr {
+	k.inLocalAddress = k.buffers[a.buffer].Local
+	defer func() { k.inLocalAddress = false }()
 	return k.materialise(&a.lanes, max(a.lanes.narrowestType(), ir.I32))
 }
 
@@ -80,14 +88,17 @@ func (b *Buffer) loadMemory(at Index) Value {
 	default:
 		x = k.access(ir.Gather, vectorTypes[t], a, k.laneOffsets(a))
 	}
+	v := k.wrap(t, x)
 	if t != b.dtype {
-		return widen(k.wrap(t, x), b.dtype)
+		v = widen(v, b.dtype)
 	}
-	return k.wrap(t, x)
+	k.observe(b.memory, a, v)
+	return v
 }
 
 func (b *Buffer) storeMemory(v Value, at Index) {
 	k, a := b.k, b.address(at)
+	k.observe(b.memory, a, v)
 	if k.prefetching {
 		k.access(ir.Prefetch, ir.Void, a)
 		return

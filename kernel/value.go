@@ -37,9 +37,13 @@ func (k *Builder) Int(n int) Value { return k.index(number(int64(n))) }
 // Param returns an index with the value n >= 0, which is passed to the launch
 // instead of being compiled in, so that one compiled kernel serves every n.
 func (k *Builder) Param(n int) Value {
+	return k.index(variable(k.param(int64(n)), span{0, int64(max(n, 1))}))
+}
+
+func (k *Builder) param(n int64) *ir.Instr {
 	k.current()
-	k.params = append(k.params, int64(n))
-	return k.index(variable(k.emitImm(ir.Param, ir.Int, int64(len(k.params)-1)), span{0, int64(max(n, 1))}))
+	k.params = append(k.params, n)
+	return k.emitImm(ir.Param, ir.Int, int64(len(k.params)-1))
 }
 
 // Const returns x in the type that t is computed in. A Value is returned as it

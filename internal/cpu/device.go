@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"unsafe"
 
 	"github.com/kiln/kiln/internal/cpu/interp"
@@ -37,8 +36,6 @@ var (
 	backends = []*backend{native(x86.AVX512), native(x86.AVX2), interpreter()} // the best first
 	workers  pool
 	memory   = newAllocator(sync.OnceValue(processBudget))
-
-	launches, kernels atomic.Int64
 )
 
 func native(isa x86.ISA) *backend {
@@ -80,7 +77,7 @@ func ISAs() []string {
 
 // Open returns the one device for an instruction set, or for the fastest that
 // works here if isa is empty.
-func Open(isa string) (device.Device, error) {
+func Open(isa string) (device.Launcher, error) {
 	for _, b := range backends {
 		if isa != "" && isa != b.isa {
 			continue
@@ -101,6 +98,12 @@ func (b *backend) Target() ir.Target                       { return b.target }
 func (b *backend) Alloc(bytes int) (*device.Memory, error) { return memory.alloc(bytes) }
 func (b *backend) Free(m *device.Memory)                   { memory.free(m) }
 
+func (b *backend) Remote() device.Remote { return nil }
+
+func (b *backend) Link(steps []device.Step) (device.Routine, error) {
+	return device.LinkLaunches(b, steps)
+}
+
 func (b *backend) Compile(k *ir.Kernel) (device.Program, error) {
 	key := k.Key()
 	if p, ok := b.programs.get(key); ok {
@@ -110,7 +113,7 @@ func (b *backend) Compile(k *ir.Kernel) (device.Program, error) {
 	if err != nil {
 		return nil, fmt.Errorf("compiling for %s: %w", b.Name(), err)
 	}
-	kernels.Add(1)
+	device.Kernels.Add(1)
 	p := &program{code: c, scratchBytes: c.ScratchBytes(), slowdown: b.slowdown}
 	b.programs.add(key, p)
 	return p, nil
@@ -123,7 +126,7 @@ type program struct {
 }
 
 func (p *program) Launch(l device.Launch) (fault int) {
-	launches.Add(1)
+	device.Launches.Add(1)
 	return workers.launch(&job{program: p, Launch: l})
 }
 
@@ -139,7 +142,7 @@ type Stats struct {
 // ReadStats returns the current counts.
 func ReadStats() Stats {
 	live, peak := memory.usage()
-	return Stats{LiveBytes: int64(live), PeakBytes: int64(peak), Launches: launches.Load(), Kernels: kernels.Load()}
+	return Stats{LiveBytes: int64(live), PeakBytes: int64(peak), Launches: device.Launches.Load(), Kernels: device.Kernels.Load()}
 }
 
 // ResetPeak reclaims unreachable buffers and lowers PeakBytes to what is left.

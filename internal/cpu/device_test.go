@@ -13,7 +13,7 @@ import (
 )
 
 func TestOpen(t *testing.T) {
-	var fastest device.Device
+	var fastest device.Launcher
 	for _, isa := range ISAs() {
 		d, err := Open(isa)
 		if err != nil {

@@ -80,12 +80,13 @@ func Resident(m *device.Memory, t dtype.DType, shape []int, on *Device) *Node {
 	return n
 }
 
-// Alias returns a node that an op makes of its input's elements, in the same
-// order. It shares the input's memory if that is there.
-func Alias(op *Op, shape []int) *Node {
+// Alias returns a node on a device that an op makes of its input's elements, in
+// the same order. It shares the input's memory if that is there.
+func Alias(op *Op, shape []int, on *Device) *Node {
 	in := op.Inputs[0]
 	n := New(op, in.DType, shape)
-	if m := in.Memory(); m != nil {
+	n.Device = on
+	if m := in.Memory(); m != nil && (on == nil || on.Remote() == m.Remote) {
 		n.resident = in.resident
 		n.Settle(m)
 	}

@@ -10,8 +10,24 @@ package ir
 
 // Target is what a kernel may know of the machine that it is built for.
 type Target struct {
-	VectorBytes int // the width of a vector register
+	VectorBytes int // the width of a vector register; on a GPU, 4 bytes for each thread of a subgroup
 	Registers   int // how many vectors can be live at once without spilling
+
+	GPU           bool
+	ThreadLanes   int  // on a GPU: how many lanes a thread may hold, a power of two
+	SharedBytes   int  // on a GPU: how much memory a task's subgroups may share
+	VendorProduct bool // the device has a routine for products of float matrices
+}
+
+// SubgroupSize is how many threads of a GPU run in step.
+const SubgroupSize = 32
+
+// Alignment returns the multiple of bytes at which arguments start.
+func (t Target) Alignment() int {
+	if t.GPU {
+		return 256
+	}
+	return 64
 }
 
 // Type is the type of a value.
@@ -99,6 +115,9 @@ const (
 	If    // (Int): runs Body unless the argument is 0
 	Fault // makes the launch report the positive code Imm, and carries on
 
+	Subgroup // Int: which of the task's subgroups this is
+	Barrier  // waits for all of the task's subgroups, which then see one another's stores to shared buffers
+
 	opCount
 )
 
@@ -117,8 +136,8 @@ type Instr struct {
 // Buffer describes memory that a kernel addresses.
 type Buffer struct {
 	ElemSize int // 1, 2, 4 or 8 bytes
-	// A local buffer is private to a worker and lies Offset bytes into its
-	// scratch memory. Any other is argument number Arg of the launch.
+	// A local buffer is private to a task and lies Offset bytes into its scratch
+	// memory. Any other is argument number Arg of the launch.
 	Local  bool
 	Offset int
 	Arg    int
@@ -126,10 +145,20 @@ type Buffer struct {
 
 // Kernel is one parallel loop over tasks. Tasks are independent, so a device
 // may deal them to its workers in any way.
+//
+// On a GPU a task is run by subgroups of SubgroupSize threads. Each thread holds
+// Lanes/SubgroupSize consecutive lanes of a vector, and its own copy of each
+// Int, so control flow is the same throughout a subgroup. A lane sees its own
+// stores. In local buffers it also sees those of its subgroup, in program
+// order, and those of other subgroups after a Barrier.
 type Kernel struct {
-	// Lanes is the target's vector width in 4-byte lanes, or half of that.
-	// Only in the second case may there be I64 and F64 values.
-	Lanes      int
+	// On a CPU, Lanes is the target's vector width in 4-byte lanes, or half of
+	// that, and only in the second case may there be I64 and F64 values.
+	Lanes int
+	// Subgroups is how many run each task of a kernel that was scheduled for a
+	// GPU, whose local buffers are then shared memory. Otherwise it is 0: one
+	// subgroup runs each task, and local buffers may be of any size.
+	Subgroups  int
 	Buffers    []Buffer
 	LocalBytes int // the scratch memory that the local buffers need, aligned to 64
 	Body       []*Instr
@@ -138,7 +167,7 @@ type Kernel struct {
 
 // HasEffect reports whether an instruction matters even if its value is unused.
 func (op Op) HasEffect() bool {
-	return op == StoreOne || op == Store || op == Scatter || op == Prefetch || op == Fault
+	return op == StoreOne || op == Store || op == Scatter || op == Prefetch || op == Fault || op == Barrier
 }
 
 // AccessesMemory reports whether the instruction's Buffer is meaningful.

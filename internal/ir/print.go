@@ -17,6 +17,7 @@ var opNames = [opCount]string{
 	LoadOne: "loadone", Load: "load", Gather: "gather",
 	StoreOne: "storeone", Store: "store", Scatter: "scatter", Prefetch: "prefetch",
 	Var: "var", Get: "get", Set: "set", Loop: "loop", Tasks: "tasks", If: "if", Fault: "fault",
+	Subgroup: "subgroup", Barrier: "barrier",
 }
 
 func (op Op) String() string { return opNames[op] }
@@ -62,7 +63,7 @@ func (k *Kernel) Key() string {
 			key = binary.AppendVarint(key, int64(n))
 		}
 	}
-	put(k.Lanes, k.LocalBytes, len(k.Buffers))
+	put(k.Lanes, k.Subgroups, k.LocalBytes, len(k.Buffers))
 	for _, b := range k.Buffers {
 		if b.Local {
 			put(-b.ElemSize, b.Offset)

@@ -20,13 +20,30 @@ type Program struct {
 // FaultInfo explains a fault code.
 type FaultInfo struct{ Op, Message string }
 
-// Phase is a launch of Kernel or, if that is nil, a call of Host.
+// Phase is a launch of Kernel, a vendor's Product or a call of Host.
 type Phase struct {
 	Kernel *Kernel
 	Params []int64 // values that the code does not depend on
 	Tasks  int
 	Cost   int // roughly how many instructions one task executes
 
+	Product *Product
+
 	Host     func(memory [][]byte) error
 	HostArgs []int // the arguments whose memory Host is given
+}
+
+// Product is C = A·B for a batch of M×K and K×N matrices, summed in the type
+// that DType is computed in.
+type Product struct {
+	DType          dtype.DType
+	Batch, M, N, K int
+	A, B, C        Matrix
+}
+
+// Matrix locates a batch of matrices in an argument. All counts are of elements.
+type Matrix struct {
+	Arg                                  int
+	Offset                               int
+	BatchStride, RowStride, ColumnStride int
 }

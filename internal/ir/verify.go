@@ -68,6 +68,7 @@ var signatures = [opCount]signature{
 	Prefetch: takes(void, scalars),
 	Var:      takes(vectors, same), Get: takes(vectors, same), Set: takes(void, vectors, vectors),
 	Loop: takes(scalars, scalars, scalars), Tasks: takes(scalars), If: takes(void, scalars), Fault: takes(void),
+	Subgroup: takes(scalars), Barrier: takes(void),
 }
 
 // Verify returns the first way in which a numbered kernel breaks the rules of
@@ -76,6 +77,12 @@ func (k *Kernel) Verify() error { return k.verify(true) }
 
 // VerifyFor is Verify, and also checks that the kernel's vectors fit a target.
 func (k *Kernel) VerifyFor(t Target) error {
+	if t.GPU {
+		if k.Lanes < SubgroupSize || k.Lanes > SubgroupSize*t.ThreadLanes {
+			return fmt.Errorf("ir: %d lanes do not suit threads of at most %d", k.Lanes, t.ThreadLanes)
+		}
+		return k.Verify()
+	}
 	half := 8*k.Lanes == t.VectorBytes
 	if !half && 4*k.Lanes != t.VectorBytes {
 		return fmt.Errorf("ir: %d lanes do not suit vectors of %d bytes", k.Lanes, t.VectorBytes)

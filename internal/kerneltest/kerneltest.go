@@ -3,6 +3,7 @@
 package kerneltest
 
 import (
+	"errors"
 	"testing"
 	"unsafe"
 
@@ -53,74 +54,76 @@ func EachDevice[T interface{ Run(string, func(T)) bool }](t T, test func(t T, d 
 // fault that it reports or the error of a host call.
 func Run(t testing.TB, d device.Device, body Body, args ...Arg) error {
 	t.Helper()
-	p := Compile(t, cputest.Guard(d), body, args...)
+	if launcher, ok := d.(device.Launcher); ok {
+		d = cputest.Guard(launcher)
+	}
+	p := Compile(t, d, body, args...)
 	err := p.Run()
 	for i, arg := range args {
 		if !arg.ReadOnly {
-			copy(arg.data, p.memory[i].Bytes())
+			check(t, device.Copy(arg.memory(), p.memory[i]))
 		}
 	}
 	return err
 }
 
+func (a Arg) memory() *device.Memory {
+	return &device.Memory{Ptr: unsafe.Pointer(unsafe.SliceData(a.data)), Size: len(a.data)}
+}
+
+func check(t testing.TB, err error) {
+	if t.Helper(); err != nil {
+		t.Fatal(err)
+	}
+}
+
 // Program is a compiled kernel function with its own copy of its arguments.
 type Program struct {
 	*ir.Program
-	code     []device.Program // parallel to Phases
-	memory   []*device.Memory
-	pointers []unsafe.Pointer
+	routine device.Routine
+	memory  []*device.Memory
 }
 
 // Compile builds, verifies and compiles a kernel function.
 func Compile(t testing.TB, d device.Device, body Body, args ...Arg) *Program {
 	t.Helper()
-	check := func(err error) {
-		if t.Helper(); err != nil {
-			t.Fatal(err)
-		}
-	}
-	p := &Program{}
-	alloc := func(bytes int) []byte {
+	p, step := &Program{}, device.Step{Name: Op}
+	alloc := func(bytes int) *device.Memory {
 		m, err := d.Alloc(bytes)
-		check(err)
-		p.memory, p.pointers = append(p.memory, m), append(p.pointers, m.Ptr)
-		return m.Bytes()
+		check(t, err)
+		step.Args, p.memory = append(step.Args, device.Ref{Slot: len(p.memory), Size: bytes}), append(p.memory, m)
+		return m
 	}
 	described := make([]ir.Arg, len(args))
 	for i, arg := range args {
 		described[i] = arg.Arg
-		copy(alloc(len(arg.data)), arg.data)
+		check(t, device.Copy(alloc(len(arg.data)), arg.memory()))
 	}
 	p.Program = kernel.Build(Op, d.Target(), described, body)
 	for _, bytes := range p.Temps {
 		alloc(bytes)
 	}
-	p.code = make([]device.Program, len(p.Phases))
-	for i, phase := range p.Phases {
+	for _, phase := range p.Phases {
 		if phase.Kernel != nil {
-			check(phase.Kernel.VerifyFor(d.Target()))
-			code, err := d.Compile(phase.Kernel)
-			check(err)
-			p.code[i] = code
+			check(t, phase.Kernel.VerifyFor(d.Target()))
 		}
 	}
+	step.Phases, step.Faults = p.Phases, len(p.Faults) > 0
+	var err error
+	p.routine, err = d.Link([]device.Step{step})
+	check(t, err)
 	return p
 }
 
 // Run runs the phases in order, up to the first that fails.
 func (p *Program) Run() error {
-	for i, phase := range p.Phases {
-		if phase.Kernel == nil {
-			var memory [][]byte
-			for _, arg := range phase.HostArgs {
-				memory = append(memory, p.memory[arg].Bytes())
-			}
-			if err := phase.Host(memory); err != nil {
-				return err
-			}
-		} else if code := p.code[i].Launch(device.Launch{Args: p.pointers, Params: phase.Params, Tasks: phase.Tasks, Cost: phase.Cost}); code > 0 {
-			return errs.New(p.Faults[code-1].Op, "%s", p.Faults[code-1].Message)
-		}
+	err := p.routine.Run(p.memory, nil, nil)
+	failure, ok := errors.AsType[*device.Failure](err)
+	switch {
+	case !ok:
+		return err
+	case failure.Err != nil:
+		return failure.Err
 	}
-	return nil
+	return errs.New(p.Faults[failure.Code-1].Op, "%s", p.Faults[failure.Code-1].Message)
 }

@@ -23,11 +23,12 @@ const (
 	rootMemory
 )
 
-const cacheLine = 64
-
 // layOut gives arrays that are never live together the same part of the arena,
 // and returns its size. The largest are placed first, each as low as it fits.
-func layOut(steps []*step) (size int) {
+func layOut(steps []*step, alignment int) (size int) {
+	// The spare bytes keep arrays whose size is a power of two from all falling
+	// on the same cache sets.
+	end := func(s *storage) int { return s.slot + (s.bytes+2*alignment-1)&^(alignment-1) }
 	var all []*storage
 	for i, st := range steps {
 		for _, s := range st.args {
@@ -45,19 +46,15 @@ func layOut(steps []*step) (size int) {
 	var placed []*storage // by offset
 	for _, s := range all {
 		for _, other := range placed {
-			if other.slot >= s.end() {
+			if other.slot >= end(s) {
 				break
 			}
 			if other.first <= s.last && s.first <= other.last {
-				s.slot = max(s.slot, other.end())
+				s.slot = max(s.slot, end(other))
 			}
 		}
 		i, _ := slices.BinarySearchFunc(placed, s.slot, func(p *storage, offset int) int { return cmp.Compare(p.slot, offset) })
-		placed, size = slices.Insert(placed, i, s), max(size, s.end())
+		placed, size = slices.Insert(placed, i, s), max(size, end(s))
 	}
 	return size
 }
-
-// end leaves a line spare, so that arrays whose size is a power of two do not
-// all fall on the same cache sets.
-func (s *storage) end() int { return s.slot + (s.bytes+2*cacheLine-1)&^(cacheLine-1) }

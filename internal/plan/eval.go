@@ -7,7 +7,6 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
-	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/errs"
 	"github.com/kiln/kiln/internal/graph"
 )
@@ -36,7 +35,11 @@ func Eval(dev *graph.Device, nodes []*graph.Node) error {
 		s.reset()
 		snapshots.Put(s)
 	}()
+	s.Device = dev
 	for _, n := range nodes {
+		if err := s.transfer(n); err != nil {
+			return err
+		}
 		s.addPending(n)
 	}
 	if len(s.Roots) == 0 {
@@ -44,53 +47,87 @@ func Eval(dev *graph.Device, nodes []*graph.Node) error {
 	}
 	s.addSiblings()
 	s.addRecomputed()
-	roots, err := s.run(dev, nil)
+	f, err := s.frame()
 	if err != nil {
+		return err
+	}
+	defer f.Release()
+	if err := f.Run(s.Scalars); err != nil {
 		return err
 	}
 	for n := range s.Pending {
 		n.MarkComputed()
 	}
 	for i, n := range s.Roots {
-		n.Settle(roots[i])
+		n.Settle(f.Roots[i])
 	}
 	return nil
 }
 
-// run computes the roots with a cached plan, and has observe do so if it is set.
-func (s *Snapshot) run(dev *graph.Device, observe func(f *Frame, run func() error) error) ([]*device.Memory, error) {
-	if slices.Contains(s.Memory, nil) {
-		return nil, errs.New("read", "the value depends on the arguments or variables of a compiled function, so it exists only when that runs; return it instead")
+// transfer settles a node that only moves its input from another device, which
+// takes no kernel.
+func (s *Snapshot) transfer(n *graph.Node) error {
+	dev, op := s.Device, n.Op()
+	if op == nil || op.Kind != graph.Reshape || n.Memory() != nil {
+		return nil
 	}
-	key := cacheKey{dev, s.Key()}
+	from := op.Inputs[0]
+	if s.IsForeign(from) {
+		if err := Eval(from.Device, op.Inputs); err != nil {
+			return err
+		}
+	}
+	if m := from.Memory(); m != nil && m.Remote != dev.Remote() {
+		moved, err := Move(dev, m)
+		if err != nil {
+			return err
+		}
+		n.Settle(moved)
+	}
+	return nil
+}
+
+// frame returns a frame that is ready to run, of a cached plan if there is one.
+func (s *Snapshot) frame() (f Frame, err error) {
+	for i, leaf := range s.Leaves {
+		if s.Memory[i] != nil {
+			continue
+		}
+		if leaf.Traced {
+			return f, errs.New("read", "the value depends on the arguments or variables of a compiled function, so it exists only when that runs; return it instead")
+		}
+		if err := Eval(leaf.Device, s.foreignLeaves(leaf.Device)); err != nil {
+			return f, err
+		}
+		s.Memory[i] = leaf.Memory()
+	}
+	key := cacheKey{s.Device, s.Key()}
 	p, ok := cache.Get(key)
-	var err error
 	if !ok {
-		if p, err = New(s, dev, nil); err != nil {
-			return nil, err
+		if p, err = New(s, nil); err != nil {
+			return f, err
 		}
 		cache.Add(key, p)
 	}
-	roots := make([]*device.Memory, len(s.Roots))
+	if f, err = p.NewFrame(); err != nil {
+		return f, err
+	}
+	copy(f.Leaves, s.Memory)
 	for i, n := range s.Roots {
-		if roots[i], err = Alloc(dev, n); err != nil {
-			return nil, err
+		if f.Roots[i], err = Alloc(s.Device, n); err != nil {
+			f.Release()
+			return f, err
 		}
 	}
-	f, err := p.NewFrame()
-	if err != nil {
-		return nil, err
-	}
-	defer f.Release()
-	if observe != nil {
-		observed := f
-		return roots, observe(&observed, func() error { return observed.Run(s.Memory, s.Scalars, roots) })
-	}
-	return roots, f.Run(s.Memory, s.Scalars, roots)
+	return f, nil
+}
+
+func (s *Snapshot) foreignLeaves(on *graph.Device) []*graph.Node {
+	return slices.DeleteFunc(slices.Clone(s.Leaves), func(n *graph.Node) bool { return n.Device != on })
 }
 
 func (s *Snapshot) addPending(n *graph.Node) {
-	if n.Memory() == nil && (s.find(n) < 0 || !slices.Contains(s.Roots, n)) {
+	if n.Memory() == nil && !s.IsForeign(n) && (s.find(n) < 0 || !slices.Contains(s.Roots, n)) {
 		s.Add(n)
 	}
 }

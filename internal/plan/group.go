@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/ir"
 )
 
 // step is one op's kernels, or one elementwise kernel, with all that was
@@ -15,6 +16,8 @@ type step struct {
 	sources []source
 	names   []string
 	feeds   bool // a later step reads what it stores
+	args    []*storage
+	phases  []ir.Phase
 	lowered
 }
 

@@ -6,29 +6,22 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/internal/ir"
 	"github.com/kiln/kiln/kernel"
 )
 
-// lowered is a step as it is run. It refers to no node.
+// lowered is what a plan keeps of a step. It refers to no node.
 type lowered struct {
-	name    string
-	op      string // what errors of the step itself are blamed on
-	traffic int    // the bytes of the arrays that it reads and writes
-	args    []*storage
-	phases  []phase
-	faults  []ir.FaultInfo
+	name     string
+	op       string // what errors of the step itself are blamed on
+	traffic  int    // the bytes of the arrays that it reads and writes
+	launches int
+	faults   []ir.FaultInfo
 }
 
-type phase struct {
-	ir.Phase
-	program device.Program
-}
-
-// lower builds and compiles a step's kernels.
-func (st *step) lower(dev device.Device) error {
+// lower builds a step's kernels.
+func (st *step) lower(target ir.Target) {
 	st.describe()
 	var arrays []*value
 	var args []ir.Arg
@@ -55,29 +48,17 @@ func (st *step) lower(dev device.Device) error {
 		}
 	}
 
-	program := kernel.Build(st.op, dev.Target(), args, func(k *kernel.Builder, buffers []*kernel.Buffer) {
+	program := kernel.Build(st.op, target, args, func(k *kernel.Builder, buffers []*kernel.Buffer) {
 		e := &emitter{k: k, arrays: map[*value]*kernel.Buffer{}}
 		for i, v := range arrays {
 			e.arrays[v] = buffers[i]
 		}
 		e.emit(st)
 	})
-	st.faults = program.Faults
+	st.phases, st.launches, st.faults = program.Phases, len(program.Phases), program.Faults
 	for _, bytes := range program.Temps {
 		st.args = append(st.args, &storage{place: arena, bytes: bytes})
 	}
-	for _, p := range program.Phases {
-		compiled := phase{Phase: p}
-		if p.Kernel != nil {
-			var err error
-			if compiled.program, err = dev.Compile(p.Kernel); err != nil {
-				return fmt.Errorf("compiling %s: %w", st.name, err)
-			}
-			compiled.Kernel = nil
-		}
-		st.phases = append(st.phases, compiled)
-	}
-	return nil
 }
 
 func (st *step) describe() {

@@ -7,10 +7,9 @@
 package plan
 
 import (
-	"runtime"
+	"errors"
 	"slices"
 	"time"
-	"unsafe"
 
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/errs"
@@ -23,32 +22,53 @@ type Plan struct {
 	// that it replaces. If the plan fails, that memory is untouched.
 	InPlace []bool
 
-	device     *graph.Device
-	steps      []lowered
-	arenaBytes int
-	mostArgs   int
+	device        *graph.Device
+	routine       device.Routine // its slots are the leaves, the roots and the arena
+	steps         []lowered
+	leaves, roots int
+	arenaBytes    int
 }
 
 // New plans a snapshot. If root i is a variable's next value, replaces[i] is
 // the number of the leaf that is its present one, and otherwise -1 or absent.
-func New(s *Snapshot, dev *graph.Device, replaces []int) (*Plan, error) {
+func New(s *Snapshot, replaces []int) (*Plan, error) {
+	dev := s.Device
 	b := &builder{device: dev}
 	b.load(s, replaces)
 	b.chooseAnchors()
 	b.formSteps()
 	for _, st := range b.steps {
-		if err := st.lower(dev); err != nil {
-			return nil, errs.New(st.op, "%v", err)
+		st.lower(dev.Target())
+	}
+	p := &Plan{device: dev, InPlace: b.deferWrites(), leaves: len(s.Leaves), roots: len(s.Roots)}
+	b.steps = slices.DeleteFunc(b.steps, func(st *step) bool { return len(st.phases) == 0 })
+	p.arenaBytes = layOut(b.steps, dev.Target().Alignment())
+	linked := make([]device.Step, len(b.steps))
+	for i, st := range b.steps {
+		p.steps = append(p.steps, st.lowered)
+		linked[i] = device.Step{Name: st.name, Phases: st.phases, Faults: len(st.faults) > 0}
+		for _, arg := range st.args {
+			linked[i].Args = append(linked[i].Args, p.refTo(arg))
 		}
 	}
-	p := &Plan{device: dev, InPlace: b.deferWrites()}
-	b.steps = slices.DeleteFunc(b.steps, func(st *step) bool { return len(st.phases) == 0 })
-	p.arenaBytes = layOut(b.steps)
-	for _, st := range b.steps {
-		p.steps, p.mostArgs = append(p.steps, st.lowered), max(p.mostArgs, len(st.args))
+	var err error
+	if p.routine, err = dev.Link(linked); err != nil {
+		return nil, errs.New(dev.Name(), "%v", err)
 	}
 	planned.Add(1)
 	return p, nil
+}
+
+func (p *Plan) refTo(s *storage) device.Ref {
+	switch s.place {
+	case leafMemory:
+		return device.Ref{Slot: s.slot, Size: s.bytes}
+	case rootMemory:
+		return device.Ref{Slot: p.leaves + s.slot, Size: s.bytes}
+	case scalarTable:
+		return device.Ref{Slot: device.Scalars, Offset: 8 * s.slot, Size: s.bytes}
+	}
+	return device.Ref{Slot: p.leaves + p.roots, Offset: s.slot, Size: s.bytes}
 }
 
 // Alloc returns memory for a node's value.
@@ -60,81 +80,96 @@ func Alloc(dev *graph.Device, n *graph.Node) (*device.Memory, error) {
 	return m, nil
 }
 
-// Frame is the working memory of one run of a plan at a time.
+// Frame is the memory of one run of a plan at a time.
 type Frame struct {
-	plan  *Plan
-	arena *device.Memory
-	args  []unsafe.Pointer
-	times []time.Duration // of each step, if it is being profiled
+	// The caller sets these before each run. A leaf may lie on any device.
+	Leaves, Roots []*device.Memory
+
+	plan   *Plan
+	slots  []*device.Memory
+	copies []*device.Memory // of the leaves that lie elsewhere
+	times  []time.Duration  // of each step, if it is being profiled
 }
 
 // NewFrame allocates what the plan needs beyond its leaves and roots.
 func (p *Plan) NewFrame() (f Frame, err error) {
-	f = Frame{plan: p, args: make([]unsafe.Pointer, p.mostArgs)}
+	slots := make([]*device.Memory, p.leaves+p.roots+1)
+	f = Frame{Leaves: slots[:p.leaves], Roots: slots[p.leaves:][:p.roots], plan: p, slots: slots}
 	if p.arenaBytes > 0 {
-		if f.arena, err = p.device.Alloc(p.arenaBytes); err != nil {
+		if slots[len(slots)-1], err = p.device.Alloc(p.arenaBytes); err != nil {
 			return f, errs.New("alloc", "intermediate values: %v", err)
 		}
 	}
 	return f, nil
 }
 
-// Release frees the frame's memory at once.
+// Release frees the frame's own memory at once.
 func (f *Frame) Release() {
-	if f.arena != nil {
-		f.plan.device.Free(f.arena)
+	for _, own := range [][]*device.Memory{f.copies, f.slots[len(f.slots)-1:]} {
+		for _, m := range own {
+			if m != nil {
+				f.plan.device.Free(m)
+			}
+		}
 	}
 }
 
 // Run computes the roots. It stops at the first step that meets bad data.
-func (f *Frame) Run(leaves []*device.Memory, scalars []uint64, roots []*device.Memory) error {
-	defer clear(f.args)
-	for i := range f.plan.steps {
-		st := &f.plan.steps[i]
-		args := f.args[:len(st.args)]
-		for j, s := range st.args {
-			switch s.place {
-			case arena:
-				args[j] = unsafe.Add(f.arena.Ptr, s.slot)
-			case leafMemory:
-				args[j] = leaves[s.slot].Ptr
-			case scalarTable:
-				args[j] = unsafe.Pointer(&scalars[s.slot])
-			case rootMemory:
-				args[j] = roots[s.slot].Ptr
+func (f *Frame) Run(scalars []uint64) error {
+	p := f.plan
+	err := f.fetchLeaves()
+	if err == nil {
+		err = p.routine.Run(f.slots, scalars, f.times)
+	}
+	if err == nil {
+		return nil
+	}
+	failure, ok := errors.AsType[*device.Failure](err)
+	switch {
+	case !ok:
+		return errs.New(p.device.Name(), "%v", err)
+	case failure.Err != nil:
+		return errs.New(p.steps[failure.Step].op, "%v", failure.Err)
+	}
+	fault := p.steps[failure.Step].faults[failure.Code-1]
+	return errs.New(fault.Op, "%s", fault.Message)
+}
+
+// fetchLeaves replaces the leaves that lie elsewhere by copies.
+func (f *Frame) fetchLeaves() (err error) {
+	dev := f.plan.device
+	here := dev.Remote()
+	for i, m := range f.Leaves {
+		if m.Remote == here {
+			continue
+		}
+		if f.copies == nil {
+			f.copies = make([]*device.Memory, len(f.Leaves))
+		}
+		if f.copies[i] == nil {
+			if f.copies[i], err = dev.Alloc(m.Size); err != nil {
+				return err
 			}
 		}
-		var start time.Time
-		if f.times != nil {
-			start = time.Now()
-		}
-		if err := st.run(args); err != nil {
+		if err := device.Copy(f.copies[i], m); err != nil {
 			return err
 		}
-		if f.times != nil {
-			f.times[i] = time.Since(start)
-		}
+		f.Leaves[i] = f.copies[i]
 	}
-	runtime.KeepAlive(leaves)
-	runtime.KeepAlive(roots)
-	runtime.KeepAlive(f.arena)
 	return nil
 }
 
-func (st *lowered) run(args []unsafe.Pointer) error {
-	for i := range st.phases {
-		p := &st.phases[i]
-		if p.Host != nil {
-			memory := make([][]byte, len(p.HostArgs))
-			for j, arg := range p.HostArgs {
-				memory[j] = unsafe.Slice((*byte)(args[arg]), st.args[arg].bytes)
-			}
-			if err := p.Host(memory); err != nil {
-				return errs.New(st.op, "%v", err)
-			}
-		} else if code := p.program.Launch(device.Launch{Args: args, Params: p.Params, Tasks: p.Tasks, Cost: p.Cost}); code != 0 {
-			return errs.New(st.faults[code-1].Op, "%s", st.faults[code-1].Message)
-		}
+// Move returns m if it lies on the device, and otherwise a copy there.
+func Move(dev *graph.Device, m *device.Memory) (*device.Memory, error) {
+	if m.Remote == dev.Remote() {
+		return m, nil
 	}
-	return nil
+	moved, err := dev.Alloc(m.Size)
+	if err == nil {
+		err = device.Copy(moved, m)
+	}
+	if err != nil {
+		return nil, errs.New("to", "%s: %v", dev.Name(), err)
+	}
+	return moved, nil
 }

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"math"
 	"time"
 
 	"github.com/kiln/kiln/internal/graph"
@@ -18,24 +19,26 @@ const profileRuns = 5
 
 // Profile runs the plan that computes the nodes, and keeps none of the results.
 func Profile(dev *graph.Device, nodes []*graph.Node) (steps []StepProfile, arenaBytes int, err error) {
-	var s Snapshot
+	s := Snapshot{Device: dev}
 	for _, n := range nodes {
 		s.addPending(n)
 	}
-	_, err = s.run(dev, func(f *Frame, run func() error) error {
-		arenaBytes, f.times = f.plan.arenaBytes, make([]time.Duration, len(f.plan.steps))
-		for _, st := range f.plan.steps {
-			steps = append(steps, StepProfile{st.name, len(st.phases), st.traffic, time.Duration(1 << 62)})
+	f, err := s.frame()
+	if err != nil {
+		return nil, 0, err
+	}
+	defer f.Release()
+	f.times = make([]time.Duration, len(f.plan.steps))
+	for _, st := range f.plan.steps {
+		steps = append(steps, StepProfile{st.name, st.launches, st.traffic, math.MaxInt64})
+	}
+	for range profileRuns {
+		if err := f.Run(s.Scalars); err != nil {
+			return nil, 0, err
 		}
-		for range profileRuns {
-			if err := run(); err != nil {
-				return err
-			}
-			for i, t := range f.times {
-				steps[i].Time = min(steps[i].Time, t)
-			}
+		for i, t := range f.times {
+			steps[i].Time = min(steps[i].Time, t)
 		}
-		return nil
-	})
-	return steps, arenaBytes, err
+	}
+	return steps, f.plan.arenaBytes, nil
 }

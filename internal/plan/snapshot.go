@@ -10,9 +10,10 @@ import (
 // Snapshot is the pending graph under some roots, frozen so that other
 // goroutines may go on evaluating its nodes.
 type Snapshot struct {
+	Device  *graph.Device // set first; what is pending on a device with other memory is a leaf
 	Roots   []*graph.Node
 	Leaves  []*graph.Node
-	Memory  []*device.Memory // of each leaf; nil for an input of a trace
+	Memory  []*device.Memory // of each leaf; nil for an input of a trace, or one that is pending elsewhere
 	Scalars []uint64
 
 	entries []entry // inputs before their consumers
@@ -69,7 +70,7 @@ func (s *Snapshot) visit(n *graph.Node) int {
 		return i
 	}
 	e := entry{node: n, op: n.Op()}
-	if m := n.Memory(); m != nil || e.op == nil {
+	if m := n.Memory(); m != nil || e.op == nil || s.IsForeign(n) {
 		e.op, e.slot = nil, len(s.Leaves)
 		s.Leaves, s.Memory = append(s.Leaves, n), append(s.Memory, m)
 		s.key = append(s.key, 'l')
@@ -120,7 +121,12 @@ func (s *Snapshot) reset() {
 	clear(s.Leaves)
 	clear(s.Memory)
 	clear(s.entries)
-	*s = Snapshot{s.Roots[:0], s.Leaves[:0], s.Memory[:0], s.Scalars[:0], s.entries[:0], nil, s.key[:0]}
+	*s = Snapshot{nil, s.Roots[:0], s.Leaves[:0], s.Memory[:0], s.Scalars[:0], s.entries[:0], nil, s.key[:0]}
+}
+
+// IsForeign reports whether a node is placed on a device with other memory.
+func (s *Snapshot) IsForeign(n *graph.Node) bool {
+	return n.Device != nil && n.Device != s.Device && n.Device.Remote() != s.Device.Remote()
 }
 
 // operands returns the nodes that must be computed before op's.

@@ -25,19 +25,19 @@ var intactZone = bytes.Repeat([]byte{poison}, zoneBytes)
 // Guard wraps a device whose memory the host can address. New and freed memory
 // reads as NaN, as does a zone on either side of it, and a launch panics if it
 // leaves a zone of one of its arguments changed.
-func Guard(d device.Device) device.Device { return &guard{Device: d} }
+func Guard(d device.Launcher) device.Launcher { return &guard{Launcher: d} }
 
 type guard struct {
-	device.Device
+	device.Launcher
 	mu      sync.Mutex
 	regions []*device.Memory // the wrapped device's allocations, by address
 }
 
 func (g *guard) Alloc(size int) (*device.Memory, error) {
 	if size < 0 || size > math.MaxInt-2*zoneBytes {
-		return g.Device.Alloc(size) // for its error
+		return g.Launcher.Alloc(size) // for its error
 	}
-	region, err := g.Device.Alloc(size + 2*zoneBytes)
+	region, err := g.Launcher.Alloc(size + 2*zoneBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -66,7 +66,7 @@ func (g *guard) Free(m *device.Memory) {
 	m.Block = nil
 	g.forget(a.region)
 	fillWithPoison(a.region.Bytes())
-	g.Device.Free(a.region)
+	g.Launcher.Free(a.region)
 }
 
 func fillWithPoison(b []byte) {
@@ -92,11 +92,15 @@ func (g *guard) search(p unsafe.Pointer) (int, bool) {
 	})
 }
 
+func (g *guard) Link(steps []device.Step) (device.Routine, error) {
+	return device.LinkLaunches(g, steps)
+}
+
 func (g *guard) Compile(k *ir.Kernel) (device.Program, error) {
 	if err := k.VerifyFor(g.Target()); err != nil {
 		return nil, fmt.Errorf("%w in\n%v", err, k)
 	}
-	p, err := g.Device.Compile(k)
+	p, err := g.Launcher.Compile(k)
 	if err != nil {
 		return nil, err
 	}
