@@ -26,6 +26,7 @@ func must(err error) {
 // Require returns t, but makes it an error with the given message to compute
 // it unless all of ok is true. Variables are not written after such an error.
 func (t *Tensor) Require(ok *Tensor, message string) *Tensor {
+	t.given("require")
 	requireBool("require", ok)
 	op := pointwiseOp("require", func(k *kernel.Builder, x []kernel.Value) kernel.Value {
 		k.Check(x[1], message)

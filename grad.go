@@ -162,7 +162,7 @@ func (p *backprop) run() {
 		}
 		for i, g := range gradient(b) {
 			if g != nil {
-				p.contribute(op.Inputs[i], g)
+				p.contribute(b.Inputs[i].node(), g) // a checkpoint replaces its inputs
 			}
 		}
 	}

@@ -27,7 +27,6 @@ func requireMisuse(t *testing.T, op string, f func(), phrases ...string) {
 
 func TestNilTensorsAreMisuse(t *testing.T) {
 	x := kiln.Ones(kiln.I32, 2, 2)
-	unchecked := []string{"DType", "Dim", "Rank", "Require", "Shape", "Size"}
 	valid := map[reflect.Type]any{reflect.TypeOf(x): x, reflect.TypeFor[kiln.Operand](): x, reflect.TypeFor[kiln.DType](): kiln.F64}
 	for method := range reflect.TypeOf(x).Methods() {
 		var args []reflect.Value
@@ -39,7 +38,7 @@ func TestNilTensorsAreMisuse(t *testing.T) {
 			}
 		}
 		for i, arg := range args {
-			if arg.Interface() != any(x) || method.Name == "String" || slices.Contains(unchecked, method.Name) {
+			if arg.Interface() != any(x) || method.Name == "String" {
 				continue
 			}
 			for _, bad := range []*kiln.Tensor{nil, {}} {

@@ -35,13 +35,13 @@ func tensorsOf(nodes []*graph.Node) []*Tensor {
 }
 
 // DType returns the type of the elements.
-func (t *Tensor) DType() DType { return t.n.DType }
+func (t *Tensor) DType() DType { return t.given("dtype").n.DType }
 
 // Shape returns the extent of each axis.
 func (t *Tensor) Shape() []int { return append([]int{}, t.shape()...) }
 
 // shape is Shape without the copy.
-func (t *Tensor) shape() []int { return t.n.Shape }
+func (t *Tensor) shape() []int { return t.given("shape").n.Shape }
 
 // Rank returns the number of axes.
 func (t *Tensor) Rank() int { return len(t.shape()) }
@@ -60,7 +60,7 @@ func (t *Tensor) sameType(u *Tensor) bool {
 
 // given returns t, which must not be nil.
 func (t *Tensor) given(op string) *Tensor {
-	if t == nil || t.DType() == 0 {
+	if t == nil || t.n.DType == 0 {
 		panic(errs.New(op, "a tensor is nil, or was not made by Kiln"))
 	}
 	return t

@@ -163,14 +163,24 @@ func (s *Snapshot) addRecomputed() {
 			if !in.WasComputed() {
 				continue
 			}
-			e := s.entries[s.find(in)]
-			for e.op != nil && (e.op.Kind == graph.View || e.op.Kind == graph.Reshape) {
-				e = s.entries[s.find(e.op.Inputs[0])]
-			}
-			// A scalar or a range has no history to repeat.
-			if e.op != nil && len(operands(e.op)) > 0 {
-				s.addPending(e.node)
+			if kept := s.worthKeeping(in); kept != nil {
+				s.addPending(kept)
 			}
 		}
 	}
+}
+
+// worthKeeping returns the node under a chain of views, or a view if that is
+// much smaller. It returns nil if there is no history to repeat.
+func (s *Snapshot) worthKeeping(n *graph.Node) *graph.Node {
+	e, kept := s.entries[s.find(n)], n
+	for e.op != nil && (e.op.Kind == graph.View || e.op.Kind == graph.Reshape) {
+		if e = s.entries[s.find(e.op.Inputs[0])]; !isSliver(graph.Size(kept.Shape), graph.Size(e.node.Shape)) {
+			kept = e.node
+		}
+	}
+	if e.op == nil || len(operands(e.op)) == 0 {
+		return nil
+	}
+	return kept
 }

@@ -23,22 +23,24 @@ const (
 )
 
 // chooseAnchors decides which values are computed once and which are inlined
-// into their consumers. Views cost nothing, so they are always inlined; other
-// ops are if that computes each element once.
+// into their consumers. Views cost nothing, so they are inlined; other ops are
+// if that computes each element once.
 func (b *builder) chooseAnchors() {
 	free := b.freeValues()
 	for _, v := range slices.Backward(b.values) {
-		isView := v.is(graph.View) || v.is(graph.Reshape)
 		switch {
 		case v.storage != nil || v.concat != nil || v.is(graph.Call) || v.is(graph.Concat) || v.uses.depth > maxDepth:
 			v.anchored = true
-		case !isView:
+		case !v.isView():
 			v.anchored = b.device.Unfused || v.uses.repeated && !free[v]
+		case v.uses.repeated && !free[v]:
+			base := v.viewed()
+			v.anchored = isSliver(v.size, base.size) && (base.is(graph.Pointwise) || base.is(graph.Indexed))
 		}
 		through := v.uses
 		if through.depth++; v.anchored {
 			through = uses{reader: v}
-		} else if isView {
+		} else if v.isView() {
 			through.reader = v
 		}
 		for i, in := range v.inputs {
@@ -48,6 +50,19 @@ func (b *builder) chooseAnchors() {
 		}
 	}
 }
+
+func (v *value) isView() bool { return v.is(graph.View) || v.is(graph.Reshape) }
+
+// viewed returns the value under a chain of views.
+func (v *value) viewed() *value {
+	for v.isView() {
+		v = v.inputs[0]
+	}
+	return v
+}
+
+// isSliver reports whether a part of an array is better computed by itself.
+func isSliver(part, whole int) bool { return part < whole/64 }
 
 func (u *uses) merge(other uses) {
 	u.repeated = u.repeated || other.repeated || u.reader != nil && u.reader != other.reader
@@ -111,7 +126,7 @@ func (v *value) sources() (found []source, names []string) {
 				visit(in, s.aligned)
 			}
 		}
-		if !v.is(graph.View) && !v.is(graph.Reshape) {
+		if !v.isView() {
 			names = append(names, v.op.Name)
 		}
 	}
