@@ -1,4 +1,4 @@
-// Package matmul is the CPU schedule of the batched matrix product.
+// Package matmul schedules the batched matrix product, for CPUs and GPUs.
 //
 // Every element of a result is one chain of multiply-adds, from zero and in
 // order of the inner index. Strategies differ only in how they bring operands
@@ -19,6 +19,10 @@ func Kernel(k *kernel.Builder, a, b, c *kernel.Buffer) {
 		k: k, dtype: c.DType().Computed(), batch: shape[:len(shape)-2],
 		m: c.Dim(-2), n: c.Dim(-1), depth: a.Dim(-1),
 		a: newMatrix(k, a), b: newMatrix(k, b), c: matrix{Buffer: c, k: k, byRows: true},
+	}
+	if k.OnGPU() {
+		p.onGPU()
+		return
 	}
 	if p.n <= k.Lanes()/2 && p.m > p.n {
 		p = p.transposed() // the lanes run along n, and would be mostly idle
