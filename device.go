@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/kiln/kiln/internal/alloc"
 	"github.com/kiln/kiln/internal/cpu"
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/errs"
@@ -35,9 +36,10 @@ func intern(config graph.Device) *Device {
 var accelerators = []string{"cuda", "webgpu"}
 
 // OpenDevice returns a device by name: "cpu" for the default; "cpu:avx512",
-// "cpu:avx2" or "cpu:interp"; "cuda", "cuda:N" or "webgpu", if the package
-// device/cuda or device/webgpu is imported; or "auto" for the first of those
-// GPUs that is there, and otherwise the CPU.
+// "cpu:avx2" or "cpu:interp"; "cpu:simt", a slow imitation of a GPU for testing
+// kernels; "cuda", "cuda:N" or "webgpu", if the package device/cuda or
+// device/webgpu is imported; or "auto" for the first of those GPUs that is
+// there, and otherwise the CPU.
 func OpenDevice(name string) (*Device, error) {
 	kind, detail, hasDetail := strings.Cut(name, ":")
 	switch {
@@ -126,6 +128,9 @@ func describeDevice(name string) DeviceInfo {
 		return DeviceInfo{Name: name, Description: gpu.Description()}
 	}
 	description := fmt.Sprintf("%d threads, %d-bit vectors", runtime.GOMAXPROCS(0), 8*d.config.Target().VectorBytes)
+	if d.config.Target().GPU {
+		description = "the interpreter as a GPU, for testing kernels"
+	}
 	if preferred, _ := defaultDevice(); d == preferred {
 		description += ", the default"
 	}
@@ -193,9 +198,9 @@ func commonDevice(nodes []*graph.Node) *graph.Device {
 
 func deviceOf(n *graph.Node) *graph.Device { return commonDevice([]*graph.Node{n}) }
 
-// Stats counts what Kiln has done in this process.
+// Stats counts what Kiln has done in this process, on all devices.
 type Stats struct {
-	LiveBytes int64 // held in large arrays, some of which may be awaiting collection
+	LiveBytes int64 // held in large arrays and on GPUs, some perhaps awaiting collection
 	PeakBytes int64 // the most LiveBytes since ResetPeak
 	Launches  int64 // kernels run
 	Kernels   int64 // kernels compiled
@@ -204,9 +209,9 @@ type Stats struct {
 
 // ReadStats returns the present counts.
 func ReadStats() Stats {
-	s := cpu.ReadStats()
-	return Stats{LiveBytes: s.LiveBytes, PeakBytes: s.PeakBytes, Launches: s.Launches, Kernels: s.Kernels, Plans: plan.Made()}
+	live, peak := alloc.Usage()
+	return Stats{LiveBytes: live, PeakBytes: peak, Launches: device.Launches.Load(), Kernels: device.Kernels.Load(), Plans: plan.Made()}
 }
 
 // ResetPeak reclaims unreachable tensors, and lowers PeakBytes to what is left.
-func ResetPeak() { cpu.ResetPeak() }
+func ResetPeak() { alloc.ResetPeak() }

@@ -33,9 +33,9 @@ type backend struct {
 }
 
 var (
-	backends = []*backend{native(x86.AVX512), native(x86.AVX2), interpreter()} // the best first
+	// The best comes first. The last imitates a GPU, for testing the schedules of those.
+	backends = []*backend{native(x86.AVX512), native(x86.AVX2), interpreter("interp", interp.Target), interpreter("simt", interp.GPU)}
 	workers  pool
-	memory   = newAllocator(sync.OnceValue(processBudget))
 )
 
 func native(isa x86.ISA) *backend {
@@ -55,10 +55,10 @@ func native(isa x86.ISA) *backend {
 	}
 }
 
-func interpreter() *backend {
+func interpreter(isa string, target ir.Target) *backend {
 	return &backend{
-		isa:      "interp",
-		target:   interp.Target,
+		isa:      isa,
+		target:   target,
 		usable:   func() error { return nil },
 		emit:     func(k *ir.Kernel) (code, error) { return interp.Compile(k), nil },
 		slowdown: 32,
@@ -95,8 +95,8 @@ func Open(isa string) (device.Launcher, error) {
 
 func (b *backend) Name() string                            { return "cpu:" + b.isa }
 func (b *backend) Target() ir.Target                       { return b.target }
-func (b *backend) Alloc(bytes int) (*device.Memory, error) { return memory.alloc(bytes) }
-func (b *backend) Free(m *device.Memory)                   { memory.free(m) }
+func (b *backend) Alloc(bytes int) (*device.Memory, error) { return allocate(bytes) }
+func (b *backend) Free(m *device.Memory)                   { free(m) }
 
 func (b *backend) Remote() device.Remote { return nil }
 
@@ -129,21 +129,3 @@ func (p *program) Launch(l device.Launch) (fault int) {
 	device.Launches.Add(1)
 	return workers.launch(&job{program: p, Launch: l})
 }
-
-// Stats describes the work of all CPU devices so far.
-type Stats struct {
-	// LiveBytes counts large buffers, unreachable ones too until the next sweep.
-	LiveBytes int64
-	PeakBytes int64 // the most LiveBytes since ResetPeak
-	Launches  int64
-	Kernels   int64 // how many were compiled
-}
-
-// ReadStats returns the current counts.
-func ReadStats() Stats {
-	live, peak := memory.usage()
-	return Stats{LiveBytes: int64(live), PeakBytes: int64(peak), Launches: device.Launches.Load(), Kernels: device.Kernels.Load()}
-}
-
-// ResetPeak reclaims unreachable buffers and lowers PeakBytes to what is left.
-func ResetPeak() { memory.resetPeak() }

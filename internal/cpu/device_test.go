@@ -2,7 +2,6 @@ package cpu
 
 import (
 	"fmt"
-	"runtime"
 	"strings"
 	"testing"
 	"unsafe"
@@ -49,7 +48,7 @@ func TestCompileAndLaunch(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		before := ReadStats()
+		launches, kernels := device.Launches.Load(), device.Kernels.Load()
 		for _, factor := range []int{3, 5, 3} {
 			phase := kernel.Build("ramp", d.Target(), []ir.Arg{{DType: kernel.I32, Shape: []int{n}}}, func(k *kernel.Builder, args []*kernel.Buffer) {
 				k.Each([]int{n}, func(at kernel.Index) { args[0].Store(at[0].Mul(factor), at...) })
@@ -66,28 +65,10 @@ func TestCompileAndLaunch(t *testing.T) {
 			}
 		}
 		d.Free(out)
-		if after := ReadStats(); after.Launches-before.Launches != 3 || after.Kernels-before.Kernels != 2 {
-			t.Errorf("%s: 3 launches of 2 kernels took the counts from %+v to %+v", isa, before, after)
+		if l, k := device.Launches.Load()-launches, device.Kernels.Load()-kernels; l != 3 || k != 2 {
+			t.Errorf("%d launches of %d kernels, want 3 of 2", l, k)
 		}
 	}
-}
-
-func TestStatsFollowLargeBuffers(t *testing.T) {
-	ResetPeak()
-	start := ReadStats().LiveBytes
-	check := func(live, peak int64) {
-		t.Helper()
-		if s := ReadStats(); s.LiveBytes-start != live || s.PeakBytes-start != peak {
-			t.Errorf("%d bytes live and %d at the peak, want %d and %d", s.LiveBytes-start, s.PeakBytes-start, live, peak)
-		}
-	}
-	kept := mustAlloc(t, memory, mib)
-	memory.free(mustAlloc(t, memory, 4*mib))
-	check(mib, 5*mib)
-	mustAlloc(t, memory, 2*mib)
-	ResetPeak()
-	check(mib, mib)
-	runtime.KeepAlive(kept)
 }
 
 func TestProgramCacheIsBounded(t *testing.T) {

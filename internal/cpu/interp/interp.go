@@ -12,28 +12,32 @@ import (
 // Target is the machine that the interpreter presents to kernels.
 var Target = ir.Target{VectorBytes: 64, Registers: 30}
 
-const maxLanes = 16
+const maxLanes = 256
 
 // Code is a kernel translated to a tree of closures.
 type Code struct {
-	body         []step
-	params       []param
-	lo, hi       register // the range of tasks
-	fault        register
-	scratchBytes int
+	body       []step
+	params     []param
+	lo, hi     register // the range of tasks
+	fault      register
+	localBytes int
+	// Each subgroup has registers of its own, which follow the local buffers.
+	subgroups, registerBytes int
 }
 
 // A step executes one instruction.
 type step func(frame)
 
-// A frame is the state of one call of Run.
+// A frame is the state of one call of Run, or of one subgroup in it.
 type frame struct {
-	scratch unsafe.Pointer
-	args    []unsafe.Pointer
+	scratch  unsafe.Pointer // where registers are counted from
+	locals   unsafe.Pointer
+	args     []unsafe.Pointer
+	subgroup *subgroup // nil unless the kernel has subgroups
 }
 
 // A register is where in scratch memory a value lives. An Int is held as one
-// 64-bit lane, and a Mask as one 64-bit lane with a bit for each of its own.
+// 64-bit lane, and a Mask as 64-bit lanes with a bit for each of its own.
 // So an Int condition is just a Mask of one lane.
 type register struct{ offset, lanes int }
 
@@ -48,14 +52,29 @@ func vector[T number](f frame, r register) []T {
 	return (*[maxLanes]T)(unsafe.Add(f.scratch, r.offset))[:r.lanes:r.lanes]
 }
 
+func isSet(mask []int64, lane int) int64 { return mask[lane>>6] >> (lane & 63) & 1 }
+
 // ScratchBytes returns how much scratch memory Run needs.
-func (c *Code) ScratchBytes() int { return c.scratchBytes }
+func (c *Code) ScratchBytes() int {
+	const slack = 8 * maxLanes // vector views even the last register as a whole array
+	return c.localBytes + max(c.subgroups, 1)*c.registerBytes + slack
+}
 
 // Run executes the kernel for the tasks in [lo, hi) and returns the largest
 // code of a Fault that it reached, or 0. Concurrent calls each need their own
 // scratch memory, aligned to 64 bytes.
 func (c *Code) Run(args []unsafe.Pointer, params []int64, scratch unsafe.Pointer, lo, hi int) (fault int) {
-	f := frame{scratch, args}
+	f := frame{scratch: unsafe.Add(scratch, c.localBytes), locals: scratch, args: args}
+	if c.subgroups == 0 {
+		return c.runTasks(f, params, lo, hi)
+	}
+	for task := lo; task < hi; task++ {
+		fault = max(fault, c.runGroup(f, params, task))
+	}
+	return fault
+}
+
+func (c *Code) runTasks(f frame, params []int64, lo, hi int) (fault int) {
 	*scalar(f, c.lo), *scalar(f, c.hi), *scalar(f, c.fault) = int64(lo), int64(hi), 0
 	for _, p := range c.params {
 		*scalar(f, p.to) = params[p.number]
@@ -76,23 +95,25 @@ type compiler struct {
 	registers []register // by instruction ID
 }
 
-// Compile translates a valid kernel of at most 16 lanes.
+// Compile translates a valid kernel of at most 256 lanes.
 func Compile(k *ir.Kernel) *Code {
 	c := compiler{kernel: k, registers: make([]register, k.Count)}
-	c.scratchBytes = k.LocalBytes
+	c.localBytes, c.subgroups = k.LocalBytes, k.Subgroups
 	c.lo, c.hi, c.fault = c.allocate(ir.Int), c.allocate(ir.Int), c.allocate(ir.Int)
 	c.body = c.block(k.Body)
 	code := c.Code
-	code.scratchBytes += 8 * maxLanes // vector views even the last register as a whole array
 	return &code
 }
 
 func (c *compiler) allocate(t ir.Type) register {
-	r := register{c.scratchBytes, c.kernel.Lanes}
-	if t == ir.Int || t == ir.Mask {
+	r := register{c.registerBytes, c.kernel.Lanes}
+	switch t {
+	case ir.Int:
 		r.lanes = 1
+	case ir.Mask:
+		r.lanes = (r.lanes + 63) / 64
 	}
-	c.scratchBytes += (r.lanes*laneBytes(t) + 7) &^ 7
+	c.registerBytes += (r.lanes*laneBytes(t) + 7) &^ 7
 	return r
 }
 
@@ -138,7 +159,9 @@ func (c *compiler) step(o operands) step {
 	case ir.Loop:
 		return loop(o.d, o.a, o.b, c.block(o.Body))
 	case ir.Tasks:
-		return loop(o.d, c.lo, c.hi, c.block(o.Body))
+		return loop(o.d, c.lo, c.hi, append(c.taskStart(), c.block(o.Body)...))
+	case ir.Subgroup, ir.Barrier:
+		return groupStep(o)
 	case ir.If:
 		return conditional(o.a, c.block(o.Body))
 	case ir.Fault:
@@ -155,6 +178,7 @@ func (c *compiler) step(o operands) step {
 	return valueStep(o)
 }
 
+// allLanes returns a word of a Mask that has every lane set.
 func (c *compiler) allLanes() int64 { return 1<<c.kernel.Lanes - 1 }
 
 func loop(counter, from, to register, body []step) step {

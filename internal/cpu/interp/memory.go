@@ -1,6 +1,7 @@
 package interp
 
 import (
+	"slices"
 	"unsafe"
 
 	"github.com/kiln/kiln/internal/ir"
@@ -17,11 +18,10 @@ type access struct {
 	index     register // has no lanes unless gathering or scattering
 	wideIndex bool
 	mask      register // has no lanes if absent
-	enabled   int64    // the lanes to use without a mask
 }
 
 func (c *compiler) memoryStep(o operands) step {
-	a := &access{buffer: c.kernel.Buffers[o.Buffer], offset: o.a, imm: o.Imm, enabled: c.allLanes()}
+	a := &access{buffer: c.kernel.Buffers[o.Buffer], offset: o.a, imm: o.Imm}
 	rest, value := o.Args[1:], o.Instr
 	if o.Op == ir.Gather || o.Op == ir.Scatter {
 		a.index, a.wideIndex, rest = o.b, rest[0].Type == ir.I64, rest[1:]
@@ -64,7 +64,7 @@ func transfer[T integer, E element](op ir.Op, a *access, value register) step {
 			out, mask := vector[T](f, value), a.lanes(f)
 			for i := range out {
 				out[i] = 0
-				if mask>>i&1 != 0 {
+				if isSet(mask, i) != 0 {
 					out[i] = T(*at[E](base, offset+a.distance(f, i)))
 				}
 			}
@@ -74,7 +74,7 @@ func transfer[T integer, E element](op ir.Op, a *access, value register) step {
 		base, offset := a.origin(f)
 		mask := a.lanes(f)
 		for i, x := range vector[T](f, value) {
-			if mask>>i&1 != 0 {
+			if isSet(mask, i) != 0 {
 				*at[E](base, offset+a.distance(f, i)) = E(x)
 			}
 		}
@@ -89,16 +89,18 @@ func at[E element](base unsafe.Pointer, offset int64) *E {
 func (a *access) origin(f frame) (base unsafe.Pointer, offset int64) {
 	offset = *scalar(f, a.offset) + a.imm
 	if a.buffer.Local {
-		return unsafe.Add(f.scratch, a.buffer.Offset), offset
+		return unsafe.Add(f.locals, a.buffer.Offset), offset
 	}
 	return f.args[a.buffer.Arg], offset
 }
 
-func (a *access) lanes(f frame) int64 {
+var everyLane = slices.Repeat([]int64{-1}, maxLanes/64)
+
+func (a *access) lanes(f frame) []int64 {
 	if a.mask.lanes == 0 {
-		return a.enabled
+		return everyLane
 	}
-	return *scalar(f, a.mask)
+	return vector[int64](f, a.mask)
 }
 
 // distance returns how many elements past the origin a lane's element lies.

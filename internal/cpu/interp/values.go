@@ -3,6 +3,7 @@ package interp
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/x448/float16"
 
@@ -44,11 +45,13 @@ func maskStep(o operands, allLanes int64) step {
 	d, a, imm := o.d, o.a, o.Imm
 	switch o.Op {
 	case ir.Const:
-		return func(f frame) { *scalar(f, d) = imm * allLanes }
+		return func(f frame) { fill(vector[int64](f, d), imm*allLanes) }
 	case ir.Splat:
-		return func(f frame) { *scalar(f, d) = *scalar(f, a) * allLanes }
+		return func(f frame) { fill(vector[int64](f, d), *scalar(f, a)*allLanes) }
 	}
-	return func(f frame) { *scalar(f, d) = bit(*scalar(f, a) != 0) }
+	return func(f frame) {
+		*scalar(f, d) = bit(slices.ContainsFunc(vector[int64](f, a), func(word int64) bool { return word != 0 }))
+	}
 }
 
 func bit(set bool) int64 {
@@ -82,10 +85,9 @@ func move[T integer](o operands) step {
 		}
 	case ir.Select:
 		return func(f frame) {
-			out, mask, x, y := vector[T](f, d), *scalar(f, a), vector[T](f, b), vector[T](f, c)
+			out, mask, x, y := vector[T](f, d), vector[int64](f, a), vector[T](f, b), vector[T](f, c)
 			for i := range out {
-				out[i] = y[i] ^ (x[i]^y[i])&-T(mask&1)
-				mask >>= 1
+				out[i] = y[i] ^ (x[i]^y[i])&-T(isSet(mask, i))
 			}
 		}
 	case ir.Butterfly:
@@ -255,10 +257,10 @@ func eachPair[T number](o operands, apply func(x, y T) T) step {
 func compare[T number](o operands, holds func(x, y T) bool) step {
 	d, a, b := o.d, o.a, o.b
 	return func(f frame) {
-		x, y, mask := vector[T](f, a), vector[T](f, b), int64(0)
+		x, y, mask := vector[T](f, a), vector[T](f, b), vector[int64](f, d)
+		clear(mask)
 		for i := range x {
-			mask |= bit(holds(x[i], y[i])) << i
+			mask[i>>6] |= bit(holds(x[i], y[i])) << (i & 63)
 		}
-		*scalar(f, d) = mask
 	}
 }
