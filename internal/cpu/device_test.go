@@ -65,8 +65,12 @@ func TestCompileAndLaunch(t *testing.T) {
 			}
 		}
 		d.Free(out)
-		if l, k := device.Launches.Load()-launches, device.Kernels.Load()-kernels; l != 3 || k != 2 {
-			t.Errorf("%d launches of %d kernels, want 3 of 2", l, k)
+		want := int64(2)
+		if d.Target().GPU {
+			want = 1 // the factor is a parameter
+		}
+		if l, k := device.Launches.Load()-launches, device.Kernels.Load()-kernels; l != 3 || k != want {
+			t.Errorf("%d launches of %d kernels, want 3 of %d", l, k, want)
 		}
 	}
 }
