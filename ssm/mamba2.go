@@ -1,7 +1,6 @@
 package ssm
 
 import (
-	"fmt"
 	"math"
 	"slices"
 
@@ -33,7 +32,7 @@ type Mamba2State struct {
 // NewMamba2 returns a block with the official initialisation. It panics if the config is invalid.
 func NewMamba2(s *kiln.Scope, c Mamba2Config) *Mamba2 {
 	if err := c.Validate(); err != nil {
-		panic(&kiln.Error{Op: "ssm.NewMamba2", Message: err.Error()})
+		panic(kiln.Errorf("ssm.NewMamba2", "%v", err))
 	}
 	linear := nn.NewLinearNoBias
 	if c.Bias {
@@ -70,20 +69,17 @@ func (m *Mamba2) ZeroState(batch int) *Mamba2State {
 // Forward maps u [B, T, D] to an output of the same shape and the state after it.
 func (m *Mamba2) Forward(s *kiln.Scope, u *kiln.Tensor, state *Mamba2State) (*kiln.Tensor, *Mamba2State) {
 	m.check("Mamba2.Forward", u, 3, state)
-	return m.mix(s, u, state, SSD)
+	return m.mix(s, u, state)
 }
 
 // Step is [Mamba2.Forward] for a single token u [B, D].
 func (m *Mamba2) Step(s *kiln.Scope, u *kiln.Tensor, state *Mamba2State) (*kiln.Tensor, *Mamba2State) {
 	m.check("Mamba2.Step", u, 2, state)
-	if state == nil {
-		state = m.ZeroState(u.Dim(0))
-	}
-	y, next := m.mix(s, u.ExpandDims(1), state, recur)
+	y, next := m.mix(s, u.ExpandDims(1), state)
 	return y.Squeeze(1), next
 }
 
-func (m *Mamba2) mix(s *kiln.Scope, u *kiln.Tensor, state *Mamba2State, scan func(SSDInputs) (y, state *kiln.Tensor)) (*kiln.Tensor, *Mamba2State) {
+func (m *Mamba2) mix(s *kiln.Scope, u *kiln.Tensor, state *Mamba2State) (*kiln.Tensor, *Mamba2State) {
 	c, batch, length, wide := m.config, u.Dim(0), u.Dim(1), stateDType(u.DType())
 	if state == nil {
 		state = &Mamba2State{}
@@ -91,46 +87,31 @@ func (m *Mamba2) mix(s *kiln.Scope, u *kiln.Tensor, state *Mamba2State, scan fun
 	projected := m.InProj.Forward(s, u).Split(-1, c.inner(), c.channels(), c.heads())
 	z, xBC, rawDt := projected[0], projected[1], projected[2]
 
-	var convBias *kiln.Tensor
-	if m.ConvBias != nil {
-		convBias = s.Get(m.ConvBias)
-	}
-	xBC, window := CausalConv(xBC, s.Get(m.ConvWeight).Squeeze(1), convBias, state.Conv)
-	convolved := xBC.Split(-1, c.inner(), c.Groups*c.StateSize, c.Groups*c.StateSize)
-
 	dt := rawDt.Cast(wide).Add(s.Get(m.DtBias).Cast(wide)).Softplus()
 	if c.DtLimit != [2]float64{0, math.Inf(1)} {
 		dt = dt.Clip(c.DtLimit[0], c.DtLimit[1])
 	}
-	y, h := scan(SSDInputs{
-		X:        convolved[0].Reshape(batch, length, c.heads(), c.HeadWidth),
-		B:        convolved[1].Reshape(batch, length, c.Groups, c.StateSize),
-		C:        convolved[2].Reshape(batch, length, c.Groups, c.StateSize),
-		Dt:       dt,
-		LogDecay: dt.Mul(s.Get(m.ALog).Cast(wide).Exp().Neg()),
-		D:        s.Get(m.D),
-		State:    state.SSM,
+	// The convolution's output is large and quick to compute again.
+	out := kiln.Checkpoint(func() []*kiln.Tensor {
+		var convBias *kiln.Tensor
+		if m.ConvBias != nil {
+			convBias = s.Get(m.ConvBias)
+		}
+		xBC, window := CausalConv(xBC, s.Get(m.ConvWeight).Squeeze(1), convBias, state.Conv)
+		convolved := xBC.Split(-1, c.inner(), c.Groups*c.StateSize, c.Groups*c.StateSize)
+		y, h := SSD(SSDInputs{
+			X:        convolved[0].Reshape(batch, length, c.heads(), c.HeadWidth),
+			B:        convolved[1].Reshape(batch, length, c.Groups, c.StateSize),
+			C:        convolved[2].Reshape(batch, length, c.Groups, c.StateSize),
+			Dt:       dt,
+			LogDecay: dt.Mul(s.Get(m.ALog).Cast(wide).Exp().Neg()),
+			D:        s.Get(m.D),
+			State:    state.SSM,
+		})
+		return []*kiln.Tensor{y, window, h}
 	})
-	y = m.Norm.Gated(s, y.Reshape(batch, length, c.inner()), z)
-	return m.OutProj.Forward(s, y), &Mamba2State{Conv: window, SSM: h}
-}
-
-// recur is SSD for one token: the recurrence itself, which has nothing to gain from chunks.
-func recur(in SSDInputs) (y, state *kiln.Tensor) {
-	batch, heads, width := in.X.Dim(0), in.X.Dim(2), in.X.Dim(3)
-	groups, size := in.B.Dim(2), in.B.Dim(3)
-	// Everything broadcasts to [B, G, H/G, P, N].
-	perHead := func(t *kiln.Tensor, p, n int) *kiln.Tensor {
-		return t.Cast(in.State.DType()).Reshape(batch, groups, heads/groups, p, n)
-	}
-	perGroup := func(t *kiln.Tensor) *kiln.Tensor {
-		return t.Cast(in.State.DType()).Reshape(batch, groups, 1, 1, size)
-	}
-	written := perHead(in.X, width, 1).Mul(perHead(in.Dt, 1, 1)).Mul(perGroup(in.B))
-	h := perHead(in.State, width, size).MulAdd(perHead(in.LogDecay, 1, 1).Exp(), written)
-	read := h.Mul(perGroup(in.C)).Sum(-1).Reshape(in.X.Shape()...)
-	y = in.X.Cast(read.DType()).MulAdd(in.D.Cast(read.DType()).ExpandDims(-1), read)
-	return y.Cast(in.X.DType()), h.Reshape(in.State.Shape()...)
+	y := m.Norm.Gated(s, out[0].Reshape(batch, length, c.inner()), z)
+	return m.OutProj.Forward(s, y), &Mamba2State{Conv: out[1], SSM: out[2]}
 }
 
 func (m *Mamba2) stateShapes(batch int) (conv, ssm []int) {
@@ -139,21 +120,18 @@ func (m *Mamba2) stateShapes(batch int) (conv, ssm []int) {
 }
 
 func (m *Mamba2) check(op string, u *kiln.Tensor, rank int, state *Mamba2State) {
-	fail := func(format string, args ...any) {
-		panic(&kiln.Error{Op: op, Message: fmt.Sprintf(format, args...)})
-	}
 	if u.Rank() != rank || u.Dim(-1) != m.config.Width {
-		fail("the input has shape %v, want %d axes of which the last is d_model = %d", u.Shape(), rank, m.config.Width)
+		panic(kiln.Errorf(op, "the input has shape %v, want %d axes of which the last is d_model = %d", u.Shape(), rank, m.config.Width))
 	}
 	if state == nil {
 		return
 	}
 	if state.Conv == nil || state.SSM == nil {
-		fail("the state lacks a tensor; pass a nil state to start a sequence")
+		panic(kiln.Errorf(op, "the state lacks a tensor; pass a nil state to start a sequence"))
 	}
 	if conv, ssm := m.stateShapes(u.Dim(0)); !slices.Equal(state.Conv.Shape(), conv) || !slices.Equal(state.SSM.Shape(), ssm) {
-		fail("the state has shapes %v and %v, want %v and %v: it comes from another model or batch size",
-			state.Conv.Shape(), state.SSM.Shape(), conv, ssm)
+		panic(kiln.Errorf(op, "the state has shapes %v and %v, want %v and %v: it comes from another model or batch size",
+			state.Conv.Shape(), state.SSM.Shape(), conv, ssm))
 	}
 }
 
