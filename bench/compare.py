@@ -1,11 +1,12 @@
-"""Times Kiln and its peers alternately on this machine's CPU, and prints the ratios as Markdown tables.
+"""Times Kiln and its peers alternately on this machine, and prints the ratios as Markdown tables.
 
     python bench/compare.py                              every standard case, then the training run
     python bench/compare.py ssd matmul:333,4096,77       some cases; a shape may follow a colon
     python bench/compare.py train --steps 100            the training run alone, shortened
+    python bench/compare.py --device cuda --dtype bf16   the GPU's cases
 
-It needs Go, PyTorch, JAX and safetensors. The first run spends many minutes in torch.compile, whose
-results are kept in TORCHINDUCTOR_CACHE_DIR.
+It needs Go, PyTorch, JAX and safetensors, and for a GPU mamba_ssm. The first run spends many minutes
+in torch.compile, whose results are kept in TORCHINDUCTOR_CACHE_DIR.
 """
 
 import argparse
