@@ -52,9 +52,9 @@ type compiled struct {
 // signature is a compiled function for one combination of inputs.
 type signature struct {
 	*program
-	scopeDevice *Device
-	calls       atomic.Uint64
-	failure     atomic.Pointer[Error] // set once the function is caught changing
+	options scopeOptions
+	calls   atomic.Uint64
+	failure atomic.Pointer[Error] // set once the function is caught changing
 }
 
 // call appends the function's results to out.
@@ -72,7 +72,7 @@ func (c *compiled) call(s *Scope, out []*Tensor, in ...*Tensor) []*Tensor {
 		return append(out, c.inline(s, slices.Clone(in))...)
 	}
 	if calls := sig.calls.Add(1); calls > 1 && calls&(calls-1) == 0 {
-		if difference := sig.trace.difference(newTrace(s, c.f, in)); difference != "" {
+		if difference := sig.trace.difference(newTrace(s, c.f, in)); difference != "" && !sig.trace.outdated() {
 			sig.failure.Store(errs.New("compile", "%s between calls, so the function depends on more than its arguments and variables; pass what changes as an argument, or keep it in a Var", difference))
 		}
 	}
@@ -91,12 +91,15 @@ func (c *compiled) signatureFor(s *Scope, in []*Tensor) *signature {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for i, sig := range slices.Backward(c.signatures) {
-		if sig.scopeDevice == s.device && slices.EqualFunc(sig.trace.args, in, standsFor) {
-			c.signatures = append(slices.Delete(c.signatures, i, i+1), sig)
+		if sig.options == s.scopeOptions && slices.EqualFunc(sig.trace.args, in, standsFor) {
+			if c.signatures = slices.Delete(c.signatures, i, i+1); sig.trace.outdated() {
+				break
+			}
+			c.signatures = append(c.signatures, sig)
 			return sig
 		}
 	}
-	sig := &signature{program: newProgram(newTrace(s, c.f, in)), scopeDevice: s.device}
+	sig := &signature{program: newProgram(newTrace(s, c.f, in)), options: s.scopeOptions}
 	if len(c.signatures) == maxSignatures {
 		c.signatures = slices.Delete(c.signatures, 0, 1)
 	}

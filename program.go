@@ -91,8 +91,16 @@ func (p *program) run(s *Scope, out, in []*Tensor) []*Tensor {
 // transact runs the plan with its variables locked, and commits its writes.
 func (p *program) transact(w *workspace, in []*Tensor) {
 	t := p.trace
-	p.eachLock((*sync.RWMutex).Lock, (*sync.RWMutex).RLock)
-	defer p.eachLock((*sync.RWMutex).Unlock, (*sync.RWMutex).RUnlock)
+	here := t.graph.Device.Remote()
+	p.lock()
+	if slices.ContainsFunc(p.locks, func(l varLock) bool { return l.straysFrom(here) }) {
+		p.unlock()
+		for _, l := range p.locks {
+			l.follow(t.graph.Device)
+		}
+		p.lock()
+	}
+	defer p.unlock()
 	for i, s := range t.sources {
 		switch {
 		case s.variable != nil:
@@ -105,7 +113,7 @@ func (p *program) transact(w *workspace, in []*Tensor) {
 			w.Leaves[i] = p.constants[i]
 		}
 	}
-	next, here := w.Roots[p.results:], t.graph.Device.Remote()
+	next := w.Roots[p.results:]
 	for i, v := range t.written {
 		if next[i] = v.memory; !p.plan.InPlace[p.results+i] || v.shared.Load() || v.memory.Remote != here {
 			if v.spare == nil || v.spare.Remote != here {
@@ -123,6 +131,10 @@ func (p *program) transact(w *workspace, in []*Tensor) {
 		}
 	}
 }
+
+func (p *program) lock() { p.eachLock((*sync.RWMutex).Lock, (*sync.RWMutex).RLock) }
+
+func (p *program) unlock() { p.eachLock((*sync.RWMutex).Unlock, (*sync.RWMutex).RUnlock) }
 
 func (p *program) eachLock(write, read func(*sync.RWMutex)) {
 	for _, l := range p.locks {

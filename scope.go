@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/internal/errs"
+	"github.com/kiln/kiln/internal/graph"
 )
 
 // Scope is how model code reads and writes variables and draws random numbers.
@@ -12,7 +13,13 @@ import (
 // scopes may share variables.
 type Scope struct {
 	*scopeState
-	device *Device
+	scopeOptions
+}
+
+// scopeOptions change what model code records, so Compile traces once for each.
+type scopeOptions struct {
+	device    *Device
+	precision DType
 }
 
 type scopeState struct {
@@ -31,7 +38,35 @@ type binding struct {
 func NewScope(seed uint64) *Scope { return &Scope{scopeState: &scopeState{key: firstKey(seed)}} }
 
 // On returns the same scope, but with what it reads and draws placed on a device.
-func (s *Scope) On(d *Device) *Scope { return &Scope{s.scopeState, d} }
+func (s *Scope) On(d *Device) *Scope {
+	on := *s
+	on.device = d
+	return &on
+}
+
+// WithPrecision returns the same scope, but with layers computing their matrix
+// products and scans in a float dtype. With BF16 or F16 this is mixed
+// precision: weights, their gradients, sums and recurrent state stay in F32.
+func (s *Scope) WithPrecision(t DType) *Scope {
+	if !t.Valid() || !t.IsFloat() {
+		panic(errs.New("precision", "needs a float dtype, not %v", t))
+	}
+	with := *s
+	with.precision = t
+	return &with
+}
+
+// Precision returns the dtype given to WithPrecision, or 0 if there was none.
+func (s *Scope) Precision() DType { return s.precision }
+
+// InPrecision casts t to the scope's precision, if it has one. A layer calls it
+// on the operands of its products.
+func (s *Scope) InPrecision(t *Tensor) *Tensor {
+	if s.precision == 0 {
+		return t
+	}
+	return t.Cast(s.precision)
+}
 
 func (s *Scope) placed(t *Tensor) *Tensor {
 	if s.device == nil {
@@ -73,7 +108,17 @@ func (s *Scope) Set(v *Var, t *Tensor) {
 		s.Update(func(s *Scope) { s.Set(v, t) })
 		return
 	}
+	if home := s.homeOf(v); home != nil && home.Remote() != deviceOf(t.node()).Remote() {
+		t = t.placed(home)
+	}
 	s.bindings[v] = binding{t, true}
+}
+
+func (s *Scope) homeOf(v *Var) *graph.Device {
+	if s.trace != nil {
+		return s.trace.read(v).n.Device
+	}
+	return v.home.Load()
 }
 
 // Update runs f as a transaction: its writes are evaluated in one plan when it

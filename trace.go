@@ -12,11 +12,12 @@ import (
 // trace is what a function records when its arguments, variables and random
 // key are stand-ins.
 type trace struct {
-	args     []*Tensor
-	key      *Tensor // stands for the scope's key on entry
-	firstKey uint64  // the key that it stood for
-	draws    uint64
-	standIns map[*Var]*Tensor
+	args       []*Tensor
+	key        *Tensor // stands for the scope's key on entry
+	firstKey   uint64  // the key that it stood for
+	draws      uint64
+	standIns   map[*Var]*Tensor
+	placements []placement // of those variables
 
 	returned []bool // which results are not nil
 	written  []*Var // in lock order
@@ -35,16 +36,37 @@ type source struct {
 
 func (t *trace) read(v *Var) *Tensor {
 	if t.standIns[v] == nil {
-		t.standIns[v] = standIn(v.like)
+		p := v.placement()
+		t.standIns[v] = tensorOf(graph.Input(v.DType(), v.like.shape(), p.home))
+		t.placements = append(t.placements, p)
 	}
 	return t.standIns[v]
 }
 
+// outdated reports whether a variable has moved since the trace met it.
+func (t *trace) outdated() bool { return slices.ContainsFunc(t.placements, placement.outdated) }
+
 // newTrace runs f, and leaves the scope as it was. The roots of the trace's
 // graph are f's results and then its writes.
 func newTrace(s *Scope, f func(*Scope, ...*Tensor) []*Tensor, in []*Tensor) *trace {
+	for {
+		t := &trace{firstKey: s.key, standIns: map[*Var]*Tensor{}}
+		if t.record(s, f, in) {
+			return t
+		}
+	}
+}
+
+// record returns false if f failed while its variables were being moved, which
+// showed it some of them on one device and some on another.
+func (t *trace) record(s *Scope, f func(*Scope, ...*Tensor) []*Tensor, in []*Tensor) bool {
+	defer func() {
+		if t.outdated() {
+			_ = recover()
+		}
+	}()
 	start := graph.NextSerial()
-	t := &trace{key: tensorOf(graph.Input(I64, nil, nil)), firstKey: s.key, standIns: map[*Var]*Tensor{}}
+	t.key = tensorOf(graph.Input(I64, nil, nil))
 	for _, arg := range in {
 		t.args = append(t.args, standIn(arg))
 	}
@@ -56,7 +78,7 @@ func newTrace(s *Scope, f func(*Scope, ...*Tensor) []*Tensor, in []*Tensor) *tra
 	t.freeze(slices.Concat(compact(results), values), start)
 	t.findSources()
 	t.spread = t.spread || slices.ContainsFunc(t.graph.Roots, t.graph.IsForeign)
-	return t
+	return true
 }
 
 // freeze takes the snapshot. Pending tensors that the function captured are

@@ -47,7 +47,7 @@ type MambaState []*ssm.Mamba2State
 // NewMamba returns a model with the official initialisation. It panics if the config is invalid.
 func NewMamba(s *kiln.Scope, c MambaConfig) *Mamba {
 	if err := c.Validate(); err != nil {
-		misuse("models.NewMamba", "%v", err)
+		panic(kiln.Errorf("models.NewMamba", "%v", err))
 	}
 	width := c.Mixer.Width
 	table := kiln.NewVar(s.Normal(kiln.F32, c.paddedVocab(), width).Mul(0.02))
@@ -131,7 +131,7 @@ func (m *Mamba) Loss(s *kiln.Scope, tokens *kiln.Tensor) *kiln.Tensor {
 
 func (m *Mamba) losses(s *kiln.Scope, tokens *kiln.Tensor, state MambaState) (*kiln.Tensor, MambaState) {
 	if tokens.Rank() != 2 || tokens.Dim(1) < 2 {
-		misuse("Mamba.Loss", "tokens have shape %v, want [batch, length] with a length of at least 2", tokens.Shape())
+		panic(kiln.Errorf("Mamba.Loss", "tokens have shape %v, want [batch, length] with a length of at least 2", tokens.Shape()))
 	}
 	length := tokens.Dim(1)
 	logits, next := m.Forward(s, tokens.Slice(1, 0, length-1), state)
@@ -144,7 +144,7 @@ type pass func(*ssm.Mamba2, *kiln.Scope, *kiln.Tensor, *ssm.Mamba2State) (*kiln.
 // backbone returns the residual stream after the last layer.
 func (m *Mamba) backbone(s *kiln.Scope, tokens *kiln.Tensor, state MambaState, mix pass) (*kiln.Tensor, MambaState) {
 	if state != nil && len(state) != len(m.Layers) {
-		misuse("Mamba", "the state has %d layers but the model has %d", len(state), len(m.Layers))
+		panic(kiln.Errorf("Mamba", "the state has %d layers but the model has %d", len(state), len(m.Layers)))
 	}
 	next := make(MambaState, len(m.Layers))
 	copy(next, state)
@@ -163,8 +163,4 @@ func (m *Mamba) backbone(s *kiln.Scope, tokens *kiln.Tensor, state MambaState, m
 
 func (m *Mamba) logits(s *kiln.Scope, x *kiln.Tensor) *kiln.Tensor {
 	return m.Head.Forward(s, m.Norm.Forward(s, x).Cast(m.Head.Weight.DType()))
-}
-
-func misuse(op, format string, args ...any) {
-	panic(&kiln.Error{Op: op, Message: fmt.Sprintf(format, args...)})
 }

@@ -17,13 +17,13 @@ func CrossEntropy(logits, targets *kiln.Tensor) *kiln.Tensor {
 	const op = "nn.CrossEntropy"
 	switch {
 	case logits == nil || targets == nil:
-		misuse(op, "the logits and targets cannot be nil")
+		panic(kiln.Errorf(op, "the logits and targets cannot be nil"))
 	case !logits.DType().IsFloat() || !targets.DType().IsInteger():
-		misuse(op, "the logits must be floats and the targets integers, not %v and %v", logits.DType(), targets.DType())
+		panic(kiln.Errorf(op, "the logits must be floats and the targets integers, not %v and %v", logits.DType(), targets.DType()))
 	case logits.Rank() == 0 || logits.Dim(-1) == 0:
-		misuse(op, "the logits need a last axis with at least one class, but have shape %v", logits.Shape())
+		panic(kiln.Errorf(op, "the logits need a last axis with at least one class, but have shape %v", logits.Shape()))
 	case !slices.Equal(targets.Shape(), logits.Shape()[:logits.Rank()-1]):
-		misuse(op, "logits of shape %v need targets of shape %v, not %v", logits.Shape(), logits.Shape()[:logits.Rank()-1], targets.Shape())
+		panic(kiln.Errorf(op, "logits of shape %v need targets of shape %v, not %v", logits.Shape(), logits.Shape()[:logits.Rank()-1], targets.Shape()))
 	}
 	rows := targets.Size()
 	return kiln.Apply(crossEntropyOp{}, logits.Reshape(rows, logits.Dim(-1)), targets.Reshape(rows))[0].Reshape(targets.Shape()...)

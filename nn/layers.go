@@ -31,13 +31,13 @@ func NewLinearNoBias(s *kiln.Scope, in, out int) *Linear {
 	return &Linear{Weight: kiln.NewVar(FanInUniform(s, in, out, in))}
 }
 
-// Forward maps x [..., in] to [..., out].
+// Forward maps x [..., in] to [..., out], in the scope's precision.
 func (l *Linear) Forward(s *kiln.Scope, x *kiln.Tensor) *kiln.Tensor {
-	y := x.MatMul(s.Get(l.Weight).T())
+	y := s.InPrecision(x).MatMul(s.InPrecision(s.Get(l.Weight)).T())
 	if l.Bias == nil {
 		return y
 	}
-	return y.Add(s.Get(l.Bias))
+	return y.Add(s.InPrecision(s.Get(l.Bias)))
 }
 
 // Embedding is a table of vectors.
@@ -75,5 +75,5 @@ func (n *RMSNorm) Forward(s *kiln.Scope, x *kiln.Tensor) *kiln.Tensor {
 
 // Gated normalises x·silu(gate).
 func (n *RMSNorm) Gated(s *kiln.Scope, x, gate *kiln.Tensor) *kiln.Tensor {
-	return GatedRMSNorm(x, gate, s.Get(n.Weight).Cast(x.DType()), n.Groups, n.Epsilon)
+	return GatedRMSNorm(x, gate, s.Get(n.Weight), n.Groups, n.Epsilon)
 }

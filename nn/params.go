@@ -38,7 +38,7 @@ func Params(module any) ParamList {
 	position, taken := map[*kiln.Var]int{}, map[string]bool{}
 	walk(module, func(name string, slot reflect.Value) {
 		if taken[name] {
-			misuse("nn.Params", "two fields of %T are both named %q", module, name)
+			panic(kiln.Errorf("nn.Params", "two fields of %T are both named %q", module, name))
 		}
 		taken[name] = true
 		v := slot.Interface().(*kiln.Var)
@@ -91,7 +91,7 @@ func Cast(module any, dtype kiln.DType) {
 			return
 		}
 		if !slot.CanSet() {
-			misuse("nn.Cast", "cannot replace %s: it is not held through a pointer or a slice", name)
+			panic(kiln.Errorf("nn.Cast", "cannot replace %s: it is not held through a pointer or a slice", name))
 		}
 		if copies[v] == nil {
 			copies[v] = kiln.NewVar(v.Value().Cast(dtype))
@@ -104,6 +104,12 @@ func Cast(module any, dtype kiln.DType) {
 			slot.Set(reflect.ValueOf(replacement))
 		}
 	}
+}
+
+// To moves a module's variables to a device, as [kiln.Move] does. They remain the same variables, so
+// optimisers and compiled functions made earlier go on working, and their state follows.
+func To(module any, device *kiln.Device) error {
+	return kiln.Move(device, Params(module).Vars()...)
 }
 
 var varType = reflect.TypeFor[*kiln.Var]()
@@ -158,7 +164,7 @@ func (w walker) field(path string, field reflect.StructField, v reflect.Value) {
 	case tag == "-":
 	case !field.IsExported() && (!field.Anonymous || v.Kind() != reflect.Struct):
 		if holdsVar(field.Type, map[reflect.Type]bool{}) {
-			misuse("nn.Params", "field %s holds variables but is unexported: export it, or tag it `kiln:\"-\"`", join(path, field.Name))
+			panic(kiln.Errorf("nn.Params", "field %s holds variables but is unexported: export it, or tag it `kiln:\"-\"`", join(path, field.Name)))
 		}
 	case tag != "":
 		w.value(join(path, tag), v)
@@ -200,8 +206,4 @@ var wordBoundary = regexp.MustCompile(`([a-z0-9])([A-Z])|([A-Z])([A-Z][a-z])`)
 // snakeCase turns InProj into in_proj and LMHead into lm_head.
 func snakeCase(name string) string {
 	return strings.ToLower(wordBoundary.ReplaceAllString(name, "${1}${3}_${2}${4}"))
-}
-
-func misuse(op, format string, args ...any) {
-	panic(&kiln.Error{Op: op, Message: fmt.Sprintf(format, args...)})
 }

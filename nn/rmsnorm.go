@@ -16,17 +16,17 @@ func GatedRMSNorm(x, gate, weight *kiln.Tensor, groups int, eps float64) *kiln.T
 	const op = "nn.GatedRMSNorm"
 	switch {
 	case x == nil || weight == nil:
-		misuse(op, "x and the weight cannot be nil")
+		panic(kiln.Errorf(op, "x and the weight cannot be nil"))
 	case !x.DType().IsFloat() || !weight.DType().IsFloat():
-		misuse(op, "x and the weight must be floats, not %v and %v", x.DType(), weight.DType())
+		panic(kiln.Errorf(op, "x and the weight must be floats, not %v and %v", x.DType(), weight.DType()))
 	case x.Rank() == 0 || weight.Rank() != 1 || weight.Dim(0) != x.Dim(-1):
-		misuse(op, "the weight must be a vector as long as the last axis of x, but has shape %v where x has %v", weight.Shape(), x.Shape())
+		panic(kiln.Errorf(op, "the weight must be a vector as long as the last axis of x, but has shape %v where x has %v", weight.Shape(), x.Shape()))
 	case gate != nil && (!gate.DType().IsFloat() || !slices.Equal(gate.Shape(), x.Shape())):
-		misuse(op, "the gate must be floats of the shape of x, %v, not %v%v", x.Shape(), gate.DType(), gate.Shape())
+		panic(kiln.Errorf(op, "the gate must be floats of the shape of x, %v, not %v%v", x.Shape(), gate.DType(), gate.Shape()))
 	case groups < 1 || x.Dim(-1) == 0 || x.Dim(-1)%groups != 0:
-		misuse(op, "a last axis of %d cannot be cut into %d equal groups", x.Dim(-1), groups)
+		panic(kiln.Errorf(op, "a last axis of %d cannot be cut into %d equal groups", x.Dim(-1), groups))
 	case !(eps >= 0) || math.IsInf(eps, 1):
-		misuse(op, "eps must be finite and not negative, but is %v", eps)
+		panic(kiln.Errorf(op, "eps must be finite and not negative, but is %v", eps))
 	}
 	rows, width := x.Size()/x.Dim(-1), x.Dim(-1)/groups
 	if gate != nil {

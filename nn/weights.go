@@ -41,6 +41,7 @@ func (l ParamList) Values() map[string]*kiln.Tensor {
 }
 
 // Assign sets every variable to the tensor of its name, converting between floating-point dtypes.
+// Each stays on its device.
 // A tied variable may be given under any of its names, or under several if the tensors are equal.
 // If any tensor is missing, unexpected or misshapen, the error names them all and nothing changes.
 func (l ParamList) Assign(tensors map[string]*kiln.Tensor) error {

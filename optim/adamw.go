@@ -6,7 +6,6 @@ package optim
 
 import (
 	"cmp"
-	"fmt"
 	"math"
 	"slices"
 
@@ -32,12 +31,14 @@ type Group struct {
 	WeightDecay float64 // replaces Options.WeightDecay; none
 }
 
-// AdamW is Adam with decoupled weight decay. It takes the same steps as torch.optim.AdamW.
+// AdamW is Adam with decoupled weight decay. It takes the same steps as torch.optim.AdamW. Its state
+// is tied to no device, and so follows the parameters when they move.
 type AdamW struct {
 	options     Options
 	dtype       kiln.DType // of the arithmetic and the moments: f32, unless a parameter is f64
 	steps, rate *kiln.Var
 	slots       []slot
+	scale       lossScale
 }
 
 // A slot is what the optimiser keeps for one parameter.
@@ -54,7 +55,7 @@ func NewAdamW(params nn.ParamList, options Options) *AdamW {
 	options.Epsilon = cmp.Or(options.Epsilon, 1e-8)
 	options.check(params)
 
-	o := &AdamW{options: options, dtype: kiln.F32, steps: kiln.NewVar(kiln.Zeros(kiln.I32))}
+	o := &AdamW{options: options, dtype: kiln.F32, steps: kiln.NewVar(kiln.Zeros(kiln.I32)), scale: newLossScale()}
 	if slices.ContainsFunc(params, func(p nn.Param) bool { return p.Var.DType() == kiln.F64 }) {
 		o.dtype = kiln.F64
 	}
@@ -74,11 +75,11 @@ func NewAdamW(params nn.ParamList, options Options) *AdamW {
 
 func (o Options) check(params nn.ParamList) {
 	if len(params) == 0 {
-		misuse("optim.NewAdamW", "there are no parameters to optimise")
+		panic(kiln.Errorf("optim.NewAdamW", "there are no parameters to optimise"))
 	}
 	within := func(name string, value, limit float64) {
 		if !(value >= 0 && value < limit) {
-			misuse("optim.NewAdamW", "%s is %v, outside [0, %v)", name, value, limit)
+			panic(kiln.Errorf("optim.NewAdamW", "%s is %v, outside [0, %v)", name, value, limit))
 		}
 	}
 	within("Rate", o.Rate, math.Inf(1))
@@ -99,14 +100,14 @@ func (o Options) groupOf(params nn.ParamList) map[*kiln.Var]*Group {
 	groups := map[*kiln.Var]*Group{}
 	for _, p := range params {
 		if groups[p.Var] != nil {
-			misuse("optim.NewAdamW", "%s is listed twice", p.Name)
+			panic(kiln.Errorf("optim.NewAdamW", "%s is listed twice", p.Name))
 		}
 		groups[p.Var] = rest
 	}
 	for _, g := range o.Groups {
 		for _, p := range g.Params {
 			if groups[p.Var] != rest {
-				misuse("optim.NewAdamW", "%s is in two groups, or is not among the parameters", p.Name)
+				panic(kiln.Errorf("optim.NewAdamW", "%s is in two groups, or is not among the parameters", p.Name))
 			}
 			groups[p.Var] = &g
 		}
@@ -114,52 +115,87 @@ func (o Options) groupOf(params nn.ParamList) map[*kiln.Var]*Group {
 	return groups
 }
 
+// Minimize takes one step down the gradient of f. It returns f's value and the gradients' norm.
+//
+// If the scope's precision is F16, it scales the loss so that small gradients survive. A step whose
+// gradients then overflow is no error: it only halves the scale, and returns a norm that is not finite.
+func (o *AdamW) Minimize(s *kiln.Scope, f func(s *kiln.Scope) *kiln.Tensor) (loss, norm *kiln.Tensor) {
+	s.Update(func(s *kiln.Scope) {
+		var grads []*kiln.Tensor
+		if s.Precision() != kiln.F16 {
+			loss, grads = s.Grad(o.vars(), f)
+			norm = o.Step(s, grads)
+			return
+		}
+		loss, grads = o.scale.grad(s, o.vars(), f)
+		norm = globalNorm(grads, o.dtype)
+		finite := norm.IsFinite()
+		o.update(s, grads, norm, s.Get(o.rate), func(v *kiln.Var, next *kiln.Tensor) {
+			s.Set(v, kiln.Where(finite, next, s.Get(v)))
+		})
+		o.scale.adapt(s, finite)
+	})
+	return loss, norm
+}
+
+func (o *AdamW) vars() []*kiln.Var {
+	vars := make([]*kiln.Var, len(o.slots))
+	for i, p := range o.slots {
+		vars[i] = p.Var
+	}
+	return vars
+}
+
 // Step updates the parameters from grads, which are in the same order, and returns the gradients'
 // norm before clipping. A norm that is not finite is an error in the data: nothing is updated.
 func (o *AdamW) Step(s *kiln.Scope, grads []*kiln.Tensor) (norm *kiln.Tensor) {
 	o.checkGrads(grads)
 	norm = globalNorm(grads, o.dtype)
-	beta1, beta2 := o.options.Betas[0], o.options.Betas[1]
 	s.Update(func(s *kiln.Scope) {
-		done := s.Get(o.steps)
-		s.Set(o.steps, done.Add(1))
-		rate := s.Get(o.rate).Require(norm.IsFinite(), "the gradients are not finite")
-		if o.options.Schedule != nil {
-			rate = rate.Mul(o.options.Schedule(done.Cast(o.dtype)))
-		}
-		t := done.Add(1).Cast(o.dtype)
-		stepSize, squareScale := rate.Div(oneMinusPower(beta1, t)), oneMinusPower(beta2, t).Rsqrt()
-		clip := kiln.Ones(o.dtype)
-		if limit := o.options.MaxGradNorm; limit > 0 {
-			clip = norm.Add(1e-6).Reciprocal().Mul(limit).Minimum(1)
-		}
-		for i, p := range o.slots {
-			grad := grads[i].Cast(o.dtype).Mul(clip)
-			mean := s.Get(p.mean).Mul(beta1).Add(grad.Mul(1 - beta1))
-			square := s.Get(p.square).Mul(beta2).Add(grad.Square().Mul(1 - beta2))
-			direction := mean.Div(square.Sqrt().Mul(squareScale).Add(o.options.Epsilon))
-			value := s.Get(p.Var).Cast(o.dtype)
-			if p.weightDecay != 0 {
-				value = value.Sub(value.Mul(rate.Mul(p.rateScale * p.weightDecay)))
-			}
-			s.Set(p.mean, mean)
-			s.Set(p.square, square)
-			s.Set(p.Var, value.Sub(direction.Mul(stepSize.Mul(p.rateScale))).Cast(p.Var.DType()))
-		}
+		o.update(s, grads, norm, s.Get(o.rate).Require(norm.IsFinite(), "the gradients are not finite"), s.Set)
 	})
 	return norm
 }
 
+// update hands the next value of each variable to set.
+func (o *AdamW) update(s *kiln.Scope, grads []*kiln.Tensor, norm, rate *kiln.Tensor, set func(*kiln.Var, *kiln.Tensor)) {
+	beta1, beta2 := o.options.Betas[0], o.options.Betas[1]
+	done := s.Get(o.steps)
+	set(o.steps, done.Add(1))
+	if o.options.Schedule != nil {
+		rate = rate.Mul(o.options.Schedule(done.Cast(o.dtype)))
+	}
+	t := done.Add(1).Cast(o.dtype)
+	stepSize, squareScale := rate.Div(oneMinusPower(beta1, t)), oneMinusPower(beta2, t).Rsqrt()
+	clip := kiln.Ones(o.dtype)
+	if limit := o.options.MaxGradNorm; limit > 0 {
+		clip = norm.Add(1e-6).Reciprocal().Mul(limit).Minimum(1)
+	}
+	for i, p := range o.slots {
+		grad := grads[i].Cast(o.dtype).Mul(clip)
+		mean := s.Get(p.mean).Mul(beta1).Add(grad.Mul(1 - beta1))
+		square := s.Get(p.square).Mul(beta2).Add(grad.Square().Mul(1 - beta2))
+		direction := mean.Div(square.Sqrt().Mul(squareScale).Add(o.options.Epsilon))
+		value := s.Get(p.Var).Cast(o.dtype)
+		if p.weightDecay != 0 {
+			value = value.Sub(value.Mul(rate.Mul(p.rateScale * p.weightDecay)))
+		}
+		set(p.mean, mean)
+		set(p.square, square)
+		set(p.Var, value.Sub(direction.Mul(stepSize.Mul(p.rateScale))).Cast(p.Var.DType()))
+	}
+}
+
 func (o *AdamW) checkGrads(grads []*kiln.Tensor) {
 	if len(grads) != len(o.slots) {
-		misuse("AdamW.Step", "got %d gradients for %d parameters", len(grads), len(o.slots))
+		panic(kiln.Errorf("AdamW.Step", "got %d gradients for %d parameters", len(grads), len(o.slots)))
 	}
 	for i, p := range o.slots {
 		if grads[i] == nil {
-			misuse("AdamW.Step", "the gradient of %s is nil", p.Name)
+			panic(kiln.Errorf("AdamW.Step", "the gradient of %s is nil", p.Name))
 		}
 		if !slices.Equal(grads[i].Shape(), p.Var.Shape()) {
-			misuse("AdamW.Step", "%s has shape %v but its gradient has shape %v", p.Name, p.Var.Shape(), grads[i].Shape())
+			panic(kiln.Errorf("AdamW.Step", "%s has shape %v but its gradient has shape %v", p.Name, p.Var.Shape(), grads[i].Shape()))
 		}
 	}
 }
@@ -172,7 +208,10 @@ func (o *AdamW) SetRate(s *kiln.Scope, rate float64) {
 // State lists the optimiser's own variables. Saving and restoring them with the parameters resumes
 // training exactly.
 func (o *AdamW) State() nn.ParamList {
-	state := nn.ParamList{{Name: "adamw.step", Var: o.steps}, {Name: "adamw.rate", Var: o.rate}}
+	state := nn.ParamList{
+		{Name: "adamw.step", Var: o.steps}, {Name: "adamw.rate", Var: o.rate},
+		{Name: "adamw.loss_scale", Var: o.scale.factor}, {Name: "adamw.loss_scale_streak", Var: o.scale.streak},
+	}
 	for _, p := range o.slots {
 		state = append(state,
 			nn.Param{Name: "adamw.exp_avg." + p.Name, Var: p.mean},
@@ -192,8 +231,4 @@ func globalNorm(grads []*kiln.Tensor, dtype kiln.DType) *kiln.Tensor {
 // oneMinusPower returns 1 − βᵗ. Subtracting would lose half of f32's digits when β is near 1.
 func oneMinusPower(beta float64, t *kiln.Tensor) *kiln.Tensor {
 	return t.Mul(math.Log(beta)).Expm1().Neg()
-}
-
-func misuse(op, format string, args ...any) {
-	panic(&kiln.Error{Op: op, Message: fmt.Sprintf(format, args...)})
 }

@@ -14,7 +14,7 @@ type Schedule func(step *kiln.Tensor) *kiln.Tensor
 // floor after total steps, and stays there.
 func WarmupCosine(warmup, total int, floor float64) Schedule {
 	if warmup < 0 || total < warmup {
-		misuse("optim.WarmupCosine", "a warm-up of %d steps does not fit in a total of %d", warmup, total)
+		panic(kiln.Errorf("optim.WarmupCosine", "a warm-up of %d steps does not fit in a total of %d", warmup, total))
 	}
 	return func(step *kiln.Tensor) *kiln.Tensor {
 		rising := step.Add(1).Div(max(warmup, 1))

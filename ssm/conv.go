@@ -18,7 +18,7 @@ import (
 // result has the dtype of x, and so has the new state, unless the old one has another.
 func CausalConv(x, weight, bias, state *kiln.Tensor) (y, newState *kiln.Tensor) {
 	if err := checkConv(x, weight, bias, state); err != nil {
-		panic(&kiln.Error{Op: "ssm.CausalConv", Message: err.Error()})
+		panic(kiln.Errorf("ssm.CausalConv", "%v", err))
 	}
 	out := kiln.Apply(causalConvOp{}, x, weight, bias, state)
 	return out[0], out[1]

@@ -1,7 +1,6 @@
 package ssm
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/kiln/kiln"
@@ -74,28 +73,26 @@ func leastDecay(dtype kiln.DType) float64 {
 }
 
 func (in SSDInputs) check() {
-	fail := func(format string, args ...any) {
-		panic(&kiln.Error{Op: "ssm.SSD", Message: fmt.Sprintf(format, args...)})
-	}
+	const op = "ssm.SSD"
 	if in.X == nil || in.Dt == nil || in.LogDecay == nil || in.B == nil || in.C == nil {
-		fail("X, Dt, LogDecay, B and C are all required; only D and State may be nil")
+		panic(kiln.Errorf(op, "X, Dt, LogDecay, B and C are all required; only D and State may be nil"))
 	}
 	if in.X.Rank() != 4 || in.B.Rank() != 4 {
-		fail("X and B have shapes %v and %v, want [B, T, H, P] and [B, T, G, N]", in.X.Shape(), in.B.Shape())
+		panic(kiln.Errorf(op, "X and B have shapes %v and %v, want [B, T, H, P] and [B, T, G, N]", in.X.Shape(), in.B.Shape()))
 	}
 	s := ssdSizesOf(in.X.Shape(), in.B.Shape())
 	if s.groups == 0 || s.heads%s.groups != 0 {
-		fail("the %d heads of X %v cannot be divided among the %d groups of B %v", s.heads, in.X.Shape(), s.groups, in.B.Shape())
+		panic(kiln.Errorf(op, "the %d heads of X %v cannot be divided among the %d groups of B %v", s.heads, in.X.Shape(), s.groups, in.B.Shape()))
 	}
 	expect := func(name string, t *kiln.Tensor, axes string, shape ...int) {
 		switch {
 		case t == nil:
 		case !slices.Equal(t.Shape(), shape):
-			fail("%s has shape %v, want %s = %v to go with X %v and B %v", name, t.Shape(), axes, shape, in.X.Shape(), in.B.Shape())
+			panic(kiln.Errorf(op, "%s has shape %v, want %s = %v to go with X %v and B %v", name, t.Shape(), axes, shape, in.X.Shape(), in.B.Shape()))
 		case !t.DType().IsFloat():
-			fail("%s has dtype %v, want a float", name, t.DType())
+			panic(kiln.Errorf(op, "%s has dtype %v, want a float", name, t.DType()))
 		case (t.DType() == kiln.F64) != (in.X.DType() == kiln.F64):
-			fail("%s has dtype %v and X has %v; f64 does not mix with other dtypes", name, t.DType(), in.X.DType())
+			panic(kiln.Errorf(op, "%s has dtype %v and X has %v; f64 does not mix with other dtypes", name, t.DType(), in.X.DType()))
 		}
 	}
 	expect("X", in.X, "[B, T, H, P]", in.X.Shape()...)

@@ -9,11 +9,11 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/lm"
-	"github.com/kiln/kiln/models"
 )
 
 func evalCommand(m *machine) *cobra.Command {
 	var asJSON bool
+	var dtype kiln.DType
 	cmd := &cobra.Command{
 		Use:   "eval MODEL FILE",
 		Short: "Measure a model's loss on a file",
@@ -21,11 +21,11 @@ func evalCommand(m *machine) *cobra.Command {
 			".npy array of token ids, taken as one sequence. Every token but the first is predicted and counted.",
 		Args: operands(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			model, err := models.LoadMamba(args[0])
+			model, err := lm.Load(args[0], m.device, dtype)
 			if err != nil {
 				return err
 			}
-			score, err := lm.Evaluate(kiln.NewScope(0).On(m.device), model, args[1])
+			score, err := lm.Evaluate(kiln.NewScope(0).On(m.device).WithPrecision(dtype), model, args[1])
 			switch {
 			case err != nil:
 				return err
@@ -38,5 +38,6 @@ func evalCommand(m *machine) *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, `print {"loss": nats per token, "tokens": n}`)
+	precisionFlag(cmd, &dtype)
 	return cmd
 }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/lm"
-	"github.com/kiln/kiln/models"
 )
 
 func generateCommand(m *machine) *cobra.Command {
@@ -20,6 +19,7 @@ func generateCommand(m *machine) *cobra.Command {
 		count       int
 		temperature float64
 		seed        uint64
+		dtype       kiln.DType
 	)
 	cmd := &cobra.Command{
 		Use:   "generate MODEL --prompt TEXT",
@@ -28,7 +28,7 @@ func generateCommand(m *machine) *cobra.Command {
 			"model's bytes; on a terminal, control characters and invalid UTF-8 are replaced.",
 		Args: operands(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			model, err := models.LoadMamba(args[0])
+			model, err := lm.Load(args[0], m.device, dtype)
 			if err != nil {
 				return err
 			}
@@ -42,7 +42,7 @@ func generateCommand(m *machine) *cobra.Command {
 				defer printable.Close()
 				out = printable
 			}
-			return lm.Generate(out, kiln.NewScope(seed).On(m.device), model, prompt, count, temperature)
+			return lm.Generate(out, kiln.NewScope(seed).On(m.device).WithPrecision(dtype), model, prompt, count, temperature)
 		},
 	}
 	f := cmd.Flags()
@@ -51,6 +51,7 @@ func generateCommand(m *machine) *cobra.Command {
 	f.Float64Var(&temperature, "temperature", 0.8, "lower is more predictable; 0 is greedy")
 	f.Uint64Var(&seed, "seed", 0, "makes sampling repeatable (default: random)")
 	cobra.CheckErr(cmd.MarkFlagRequired("prompt"))
+	precisionFlag(cmd, &dtype)
 	return cmd
 }
 

@@ -2,6 +2,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -59,6 +60,28 @@ func newRoot() *cobra.Command {
 	root.PersistentFlags().IntVar(&m.threads, "threads", 0, "CPU threads (default: all available)")
 	root.AddCommand(trainCommand(m), generateCommand(m), evalCommand(m), benchCommand(m), devicesCommand())
 	return root
+}
+
+// precision is the value of a --dtype flag.
+type precision kiln.DType
+
+// precisionFlag adds --dtype to a command that runs a model.
+func precisionFlag(cmd *cobra.Command, dtype *kiln.DType) {
+	*dtype = kiln.F32
+	cmd.Flags().Var((*precision)(dtype), "dtype", "f32, or bf16 or f16 for mixed precision; saved weights are always f32")
+}
+
+func (p *precision) String() string { return kiln.DType(*p).String() }
+
+func (*precision) Type() string { return "string" }
+
+func (p *precision) Set(name string) error {
+	dtype, err := kiln.ParseDType(name)
+	if err != nil || dtype.Computed() != kiln.F32 {
+		return errors.New("use f32, bf16 or f16")
+	}
+	*p = precision(dtype)
+	return nil
 }
 
 // operands requires exactly the arguments that a command's usage line names.

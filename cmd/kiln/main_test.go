@@ -118,6 +118,44 @@ func TestTrainThenGenerateEvaluateAndFineTune(t *testing.T) {
 	}
 }
 
+func TestMixedPrecisionSavesF32AndRunsInAnyPrecision(t *testing.T) {
+	workspace(t)
+	const line = train + "--steps 150 --lr 0.02 --dtype "
+	want := result[lm.Summary](t, line+"f32").HeldOutLoss
+	for _, dtype := range []string{"bf16", "f16"} {
+		if got := result[lm.Summary](t, line+dtype+" --out "+dtype).HeldOutLoss; got == want || math.Abs(got-want) > 0.02 {
+			t.Errorf("the held-out loss is %v in %s and %v in f32", got, dtype, want)
+		}
+		for name, weight := range golden.Read(t, dtype+"/model.safetensors") {
+			if weight.DType() != kiln.F32 {
+				t.Errorf("after training in %s, %s is %v", dtype, name, weight.DType())
+			}
+		}
+		if got := succeed(t, "generate kiln-run --prompt quick --max-tokens 10 --temperature 0 --dtype "+dtype); got != " brown fox" {
+			t.Errorf("the continuation in %s is %q", dtype, got)
+		}
+		narrow, wide := result[lm.Score](t, "eval kiln-run text --dtype "+dtype).Loss, result[lm.Score](t, "eval kiln-run text").Loss
+		if narrow == wide || math.Abs(narrow-wide) > 0.01 {
+			t.Errorf("the loss is %v in %s and %v in f32", narrow, dtype, wide)
+		}
+	}
+}
+
+func TestResumedRunKeepsItsLossScale(t *testing.T) {
+	workspace(t)
+	const line = train + "--dtype f16 --batch 1 --seq-len 2 --steps 12 --checkpoint-every 5 --resume --json --out "
+	if log := succeed(t, line+"whole"); !strings.Contains(strings.SplitN(log, "\n", 2)[0], `"skipped":true`) {
+		t.Fatalf("the first step did not overflow: %s", log)
+	}
+	if steps := brokenPipe(7); run(strings.Fields(line+"broken"), &steps, io.Discard) == 0 {
+		t.Fatal("the run was not interrupted")
+	}
+	succeed(t, line+"broken")
+	if !maps.Equal(snapshot(t, "whole"), snapshot(t, "broken")) {
+		t.Error("the interrupted run's files differ from the unbroken one's")
+	}
+}
+
 // A brokenPipe accepts a number of writes.
 type brokenPipe int
 
@@ -203,7 +241,8 @@ func TestBadInputEndsInOneLineAndLosesNothing(t *testing.T) {
 		{train + "--arch transformer", "--arch transformer is not supported"},
 		{train + "--steps 0", "--steps is 0"},
 		{train + "--head-dim 5", "headdim 5 does not divide"},
-		{train + "--device cuda", "cuda"},
+		{train + "--device cuda:99", "cuda"},
+		{train + "--dtype f64", "use f32, bf16 or f16"},
 		{train + "--threads -1", "--threads is -1"},
 		{"generate cut --prompt a", "truncated"},
 		{"generate missing --prompt a", "missing is not a model's folder"},

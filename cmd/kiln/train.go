@@ -55,6 +55,7 @@ func trainCommand(m *machine) *cobra.Command {
 	f.IntVar(&o.Batch, "batch", o.Batch, "sequences in a step")
 	f.IntVar(&o.Length, "seq-len", o.Length, "tokens in a sequence")
 	f.Float64Var(&o.Rate, "lr", 0, fmt.Sprintf("the peak learning rate (default %v, or %v with --from)", lm.NewModelRate, lm.FineTuningRate))
+	precisionFlag(cmd, &o.DType)
 	f.Uint64Var(&o.Seed, "seed", 0, "decides the initial weights and the batches")
 	f.StringVar(&o.Out, "out", "", "save to `DIR` (default: a new kiln-run, kiln-run-2, ...)")
 	f.BoolVar(&o.Overwrite, "overwrite", false, "replace the run in --out")
@@ -76,6 +77,7 @@ type trainingLog struct {
 
 	printed                      time.Time
 	steps, loss, secondsPerToken float64 // sums since then
+	skipped                      int
 }
 
 func (l *trainingLog) Note(message string) { fmt.Fprintln(l.progress, message) }
@@ -83,11 +85,17 @@ func (l *trainingLog) Note(message string) { fmt.Fprintln(l.progress, message) }
 func (l *trainingLog) Step(p lm.Progress) error {
 	const interval = 3 * time.Second
 	l.steps, l.loss, l.secondsPerToken = l.steps+1, l.loss+p.Loss, l.secondsPerToken+1/p.TokensPerSecond
+	if p.Skipped {
+		l.skipped++
+	}
 	if since := time.Since(l.printed); since >= interval || p.Step == p.Steps {
 		line := fmt.Sprintf("step %*d/%d  loss %.4f  %6.0f tokens/s", len(fmt.Sprint(p.Steps)), p.Step, p.Steps, l.loss/l.steps, l.steps/l.secondsPerToken)
 		if !l.printed.IsZero() && p.Step < p.Steps {
 			left := time.Duration(float64(since) / l.steps * float64(p.Steps-p.Step))
 			line += fmt.Sprintf("  %v left", left.Round(time.Second))
+		}
+		if l.skipped > 0 {
+			line += fmt.Sprintf("  %d skipped to lower the loss scale", l.skipped)
 		}
 		l.Note(line)
 		*l = trainingLog{progress: l.progress, lines: l.lines, printed: time.Now()}

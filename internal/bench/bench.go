@@ -77,7 +77,7 @@ func New(device *kiln.Device, o Options) (*Benchmark, error) {
 		return nil, fmt.Errorf("--dtype is %v, but must be a floating-point type", o.DType)
 	}
 	b := &Benchmark{options: o, device: device, scope: kiln.NewScope(0).On(device)}
-	if err := kiln.Try(func() { b.workload = c.build(setup{b.scope, o.Shape, o.DType, o.Mode == "train"}) }); err != nil {
+	if err := kiln.Try(func() { b.workload = c.build(setup{b.scope, device, o.Shape, o.DType, o.Mode == "train"}) }); err != nil {
 		return nil, err
 	}
 	return b, kiln.Eval(b.in...)
@@ -106,6 +106,9 @@ func (b *Benchmark) Measure() (Result, error) {
 		err := kiln.Try(func() { outputs = run(b.scope, b.in...) })
 		if err == nil {
 			err = kiln.Eval(outputs...)
+		}
+		if err == nil {
+			err = b.device.Wait()
 		}
 		elapsed := time.Since(start)
 		switch {

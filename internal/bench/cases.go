@@ -27,18 +27,27 @@ var Cases = []Case{
 	{Name: "mamba2", About: "one Mamba-2 block", Axes: "B,T,d_model,state", Shape: []int{2, 256, 256, 64}, build: mamba2},
 	{Name: "decode", About: "one token of Mamba-2 130M", Axes: "batch", Shape: []int{1}, build: decode, forwardOnly: true},
 	{Name: "prefill", About: "a prompt of Mamba-2 130M", Axes: "tokens", Shape: []int{512}, build: prefill, forwardOnly: true},
-	{Name: "ceiling", About: "multiply-adds on registers alone", Axes: "tasks,rounds", Shape: []int{256, 16384}, build: ceiling, forwardOnly: true},
+	{Name: "ceiling", About: "multiply-adds on registers alone", Axes: "tasks,rounds", Shape: []int{128, 16384}, build: ceiling, forwardOnly: true},
 }
 
 // A setup is what a case is built from.
 type setup struct {
 	*kiln.Scope
-	shape []int
-	dtype kiln.DType
-	train bool
+	device *kiln.Device
+	shape  []int
+	dtype  kiln.DType
+	train  bool
 }
 
 func (s setup) normal(shape ...int) *kiln.Tensor { return s.Normal(s.dtype, shape...) }
+
+// prepare gives a module's weights the case's dtype and device.
+func (s setup) prepare(module any) {
+	nn.Cast(module, s.dtype)
+	if err := nn.To(module, s.device); err != nil {
+		panic(err)
+	}
+}
 
 // function makes a workload of f. Training adds a random gradient of f's result to the arguments.
 func (s setup) function(f func(in []*kiln.Tensor) *kiln.Tensor, in ...*kiln.Tensor) workload {
@@ -88,7 +97,7 @@ func mamba2(s setup) workload {
 	config := ssm.DefaultMamba2Config(s.shape[2])
 	config.StateSize = s.shape[3]
 	block := ssm.NewMamba2(s.Scope, config)
-	nn.Cast(block, s.dtype)
+	s.prepare(block)
 	input := kiln.NewVar(s.normal(s.shape[:3]...))
 	forward := func(s *kiln.Scope) *kiln.Tensor {
 		y, _ := block.Forward(s, s.Get(input), nil)
@@ -112,7 +121,7 @@ func (s setup) decoding(pass func(*models.Decoder, *kiln.Scope, *kiln.Tensor) *k
 	config := models.DefaultMambaConfig(768, 24, 50277)
 	config.VocabMultiple = 16
 	model := models.NewMamba(s.Scope, config)
-	nn.Cast(model, s.dtype)
+	s.prepare(model)
 	decoder := model.NewDecoder(shape[0])
 	return workload{
 		in:  []*kiln.Tensor{s.Integers(config.VocabSize, shape...)},

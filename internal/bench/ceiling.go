@@ -6,7 +6,7 @@ import (
 )
 
 // A task holds enough independent sums to fill any CPU's multiply-add pipelines.
-const ceilingSums, ceilingWidth = 24, 16
+const ceilingSums, ceilingWidth = 24, 32
 
 // accumulate adds factor² to its input Rounds times, one multiply-add each, without touching memory.
 // Its speed is the most that a matrix product could reach.

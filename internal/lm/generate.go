@@ -10,7 +10,25 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/models"
+	"github.com/kiln/kiln/nn"
 )
+
+// Load reads a model for inference on a device, in a precision. It rounds the weights of linear layers
+// once, which gives the results of rounding them at each use and halves what a token must read.
+func Load(dir string, device *kiln.Device, precision kiln.DType) (*models.Mamba, error) {
+	model, err := models.LoadMamba(dir)
+	if err != nil {
+		return nil, err
+	}
+	linear := []*nn.Linear{model.Head}
+	for _, layer := range model.Layers {
+		linear = append(linear, layer.Mixer.InProj, layer.Mixer.OutProj)
+	}
+	if err := kiln.Try(func() { nn.Cast(linear, precision) }); err != nil {
+		return nil, err
+	}
+	return model, nn.To(model, device)
+}
 
 // Generate writes count bytes that continue the prompt, each as soon as it is drawn.
 func Generate(w io.Writer, s *kiln.Scope, model *models.Mamba, prompt string, count int, temperature float64) error {

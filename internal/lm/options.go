@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/models"
 )
 
@@ -18,6 +19,7 @@ type Options struct {
 	Steps, Batch, Length int
 	Rate                 float64 // the peak learning rate; 0 picks NewModelRate or FineTuningRate
 	Seed                 uint64
+	DType                kiln.DType // what the layers compute in; the weights stay f32
 
 	Out               string // the run's folder; empty picks kiln-run, kiln-run-2 and so on
 	Overwrite, Resume bool
@@ -34,7 +36,7 @@ const (
 func DefaultOptions() Options {
 	return Options{
 		Arch: "mamba2", Width: 128, Layers: 4, StateSize: 32, HeadWidth: 64,
-		Steps: 1000, Batch: 8, Length: 256,
+		Steps: 1000, Batch: 8, Length: 256, DType: kiln.F32,
 	}
 }
 

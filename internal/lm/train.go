@@ -26,6 +26,7 @@ type Progress struct {
 	Steps           int     `json:"steps"`
 	Loss            float64 `json:"loss"`
 	TokensPerSecond float64 `json:"tokens_per_second"`
+	Skipped         bool    `json:"skipped,omitempty"` // its f16 gradients overflowed, so it changed no weight
 }
 
 // A Summary describes a finished run.
@@ -48,6 +49,7 @@ type trainer struct {
 	params    nn.ParamList
 	optimizer *optim.AdamW
 	done      int // steps taken, also before a resumption
+	skips     int // how many of the last steps were skipped
 }
 
 // Train trains a model and saves it. If it fails, what was saved before is left as it was.
@@ -85,7 +87,7 @@ func newTrainer(device *kiln.Device, o Options) (t *trainer, err error) {
 	if err := o.check(); err != nil {
 		return nil, err
 	}
-	t = &trainer{Options: o, device: device, scope: kiln.NewScope(o.Seed).On(device)}
+	t = &trainer{Options: o, device: device, scope: kiln.NewScope(o.Seed).On(device).WithPrecision(o.DType)}
 	if len(o.Data) == 0 {
 		t.corpus, err = readStandardLibrary()
 	} else {
@@ -96,10 +98,14 @@ func newTrainer(device *kiln.Device, o Options) (t *trainer, err error) {
 	}
 	t.Length = min(t.Length, len(t.corpus.training)-1)
 
+	// A new model is drawn on the CPU, so that a seed gives the same start on every device.
 	if o.From == "" {
-		err = kiln.Try(func() { t.model = models.NewMamba(t.scope, o.config()) })
+		err = kiln.Try(func() { t.model = models.NewMamba(kiln.NewScope(o.Seed), o.config()) })
 	} else if t.model, err = models.LoadMamba(o.From); err == nil {
 		err = requireBytes(t.model)
+	}
+	if err == nil {
+		err = nn.To(t.model, device)
 	}
 	if err != nil {
 		return nil, err
@@ -128,8 +134,8 @@ func (t *trainer) introduce(log Log) {
 		data += fmt.Sprintf(", binary files skipped %d", t.corpus.binaries)
 	}
 	log.Note(data)
-	log.Note(fmt.Sprintf("model: Mamba-2 with %d parameters on %s; %d steps of %d × %d tokens",
-		t.params.Size(), t.device.Name(), t.Steps, t.Batch, t.Length))
+	log.Note(fmt.Sprintf("model: Mamba-2 with %d parameters on %s in %v; %d steps of %d × %d tokens",
+		t.params.Size(), t.device.Name(), t.DType, t.Steps, t.Batch, t.Length))
 }
 
 // run takes the remaining steps and writes the checkpoints between them.
@@ -141,8 +147,8 @@ func (t *trainer) run(log Log) (Summary, error) {
 	kiln.ResetPeak()
 	for saved := false; t.done < t.Steps; {
 		start := time.Now()
-		var loss float64
-		if err := kiln.Try(func() { loss = step(t.scope, t.nextBatch()).Item() }); err != nil {
+		progress, err := t.take(step)
+		if err != nil {
 			return Summary{}, t.diagnose(err)
 		}
 		t.done++
@@ -153,7 +159,8 @@ func (t *trainer) run(log Log) (Summary, error) {
 			summary.PeakBytes = kiln.ReadStats().PeakBytes
 			summary.WorkingBytes = summary.PeakBytes - stateBytes
 		}
-		if err := log.Step(Progress{Step: t.done, Steps: t.Steps, Loss: loss, TokensPerSecond: tokens / elapsed.Seconds()}); err != nil {
+		progress.Step, progress.Steps, progress.TokensPerSecond = t.done, t.Steps, tokens/elapsed.Seconds()
+		if err := log.Step(progress); err != nil {
 			return Summary{}, err
 		}
 		if t.CheckpointEvery > 0 && t.done%t.CheckpointEvery == 0 && t.done < t.Steps {
@@ -168,11 +175,28 @@ func (t *trainer) run(log Log) (Summary, error) {
 	return summary, nil
 }
 
-// update is one step of training.
+// take runs the compiled update on the next batch.
+func (t *trainer) take(update func(*kiln.Scope, *kiln.Tensor) *kiln.Tensor) (Progress, error) {
+	const mostSkips = 32 // in a row; each halves the loss scale, so by then scale is not the trouble
+	var results []float32
+	if err := kiln.Try(func() { results = kiln.Values[float32](update(t.scope, t.nextBatch())) }); err != nil {
+		return Progress{}, err
+	}
+	progress := Progress{Loss: float64(results[0]), Skipped: !isFinite(float64(results[1]))}
+	if t.skips++; !progress.Skipped {
+		t.skips = 0
+	} else if t.skips == mostSkips {
+		return Progress{}, fmt.Errorf("the gradients overflowed f16 on %d steps in a row; try --dtype bf16", mostSkips)
+	}
+	return progress, nil
+}
+
+func isFinite(x float64) bool { return math.Abs(x) <= math.MaxFloat64 }
+
+// update is one step of training. It returns the loss and the gradients' norm.
 func (t *trainer) update(s *kiln.Scope, tokens *kiln.Tensor) *kiln.Tensor {
-	loss, grads := s.Grad(t.params.Vars(), func(s *kiln.Scope) *kiln.Tensor { return t.model.Loss(s, tokens) })
-	t.optimizer.Step(s, grads)
-	return loss.Require(loss.IsFinite(), "the loss is not finite")
+	loss, norm := t.optimizer.Minimize(s, func(s *kiln.Scope) *kiln.Tensor { return t.model.Loss(s, tokens) })
+	return kiln.Stack(0, loss.Require(loss.IsFinite(), "the loss is not finite"), norm)
 }
 
 func (t *trainer) nextBatch() *kiln.Tensor {
@@ -183,7 +207,7 @@ func (t *trainer) nextBatch() *kiln.Tensor {
 // diagnose explains a failed step, which has left the weights as they were.
 func (t *trainer) diagnose(cause error) error {
 	var loss float64
-	if kiln.Try(func() { loss = t.model.Loss(t.scope, t.nextBatch()).Item() }) == nil && (math.IsNaN(loss) || math.IsInf(loss, 0)) {
+	if kiln.Try(func() { loss = t.model.Loss(t.scope, t.nextBatch()).Item() }) == nil && !isFinite(loss) {
 		cause = fmt.Errorf("the loss is %v; try a lower --lr", loss)
 	}
 	return fmt.Errorf("training stopped at step %d: %w", t.done+1, cause)
@@ -207,6 +231,6 @@ func (t *trainer) sample() (string, error) {
 		prompt = []byte("\nfunc ")
 	}
 	text := bytes.NewBuffer(bytes.Clone(bytes.TrimLeft(prompt, "\n")))
-	err := Generate(text, kiln.NewScope(t.Seed).On(t.device), t.model, string(prompt), sampleLength, temperature)
+	err := Generate(text, kiln.NewScope(t.Seed).On(t.device).WithPrecision(t.DType), t.model, string(prompt), sampleLength, temperature)
 	return strings.Map(printable, text.String()), err
 }
