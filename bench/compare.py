@@ -10,6 +10,7 @@ in torch.compile, whose results are kept in TORCHINDUCTOR_CACHE_DIR.
 """
 
 import argparse
+import importlib
 import json
 import os
 import statistics
@@ -19,6 +20,7 @@ import tempfile
 import time
 from collections.abc import Iterable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 # PyTorch reads this as it is imported; its own default does not survive a restart of the machine.
@@ -27,24 +29,35 @@ os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(Path.home() / ".cache/kiln/
 import peers
 
 ROOT = Path(__file__).resolve().parent.parent
-STANDARD_SHAPES: dict[str, list[peers.Shape]] = {
-    "matmul": [(1024, 1024, 1024)],
-    "rmsnorm": [(4096, 1024)],
-    "ssd": [(2, 1024, 24, 64, 128)],
-    "mamba2": [(2, 256, 256, 64), (2, 1024, 768, 128)],
+STANDARD_SHAPES: dict[str, dict[str, list[peers.Shape]]] = {
+    "cpu": {
+        "matmul": [(1024, 1024, 1024)],
+        "rmsnorm": [(4096, 1024)],
+        "ssd": [(2, 1024, 24, 64, 128)],
+        "mamba2": [(2, 256, 256, 64), (2, 1024, 768, 128)],
+    },
+    "cuda": {
+        "matmul": [(4096, 4096, 4096)],
+        "rmsnorm": [(32768, 4096)],
+        "ssd": [(8, 4096, 32, 64, 128)],
+        "mamba2": [(2, 256, 256, 64), (8, 4096, 1024, 128)],
+    },
 }
+CHUNKS = {"cpu": (32, 64, 128), "cuda": (128, 256)}
 
 
 class Kiln:
-    """The kiln command, built from this checkout."""
+    """The kiln command, built from this checkout unless one is given."""
 
-    def __init__(self, folder: Path, threads: int) -> None:
-        self.folder, self.threads = folder, threads
-        subprocess.run(["go", "build", "-o", folder, "./cmd/kiln"], cwd=ROOT, check=True)
+    def __init__(self, folder: Path, options: argparse.Namespace) -> None:
+        self.folder, self.program = folder, options.kiln or folder / "kiln"
+        self.flags = ["--json", "--device", options.device, "--threads", options.threads]
+        if not options.kiln:
+            subprocess.run(["go", "build", "-o", folder, "./cmd/kiln"], cwd=ROOT, check=True)
 
     def __call__(self, *args: object) -> list[dict[str, Any]]:
         time.sleep(0.2)  # lets the peers' idle threads stop spinning
-        command = [self.folder / "kiln", *args, "--json", "--device", "cpu", "--threads", self.threads]
+        command = [self.program, *args, *self.flags]
         done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
         if done.returncode:
             sys.exit(done.stderr.strip())
@@ -65,17 +78,27 @@ def heading(*titles: str) -> None:
     row(*["---"] * len(titles))
 
 
+def rivals_for(case: str, shape: peers.Shape, mode: str, options: argparse.Namespace) -> list[peers.Peer]:
+    if options.device == "cpu":
+        return list(peers.for_case(case, shape, mode, options.dtype, options.chunks, options.compilers))
+    return list(gpu_peers().for_case(case, shape, mode, options.dtype, options.chunks))
+
+
+def gpu_peers() -> ModuleType:
+    return importlib.import_module("gpu_peers")  # which fails without a GPU
+
+
 def compare_case(kiln: Kiln, case: str, shape: peers.Shape, mode: str, options: argparse.Namespace) -> None:
     """Prints one row. Each time is the best median of the rounds, since noise only ever adds time."""
     sizes, duration = ",".join(map(str, shape)), f"{options.seconds}s"
-    rivals = list(peers.for_case(case, shape, mode, options.dtype, options.chunks, options.compilers))
+    rivals = rivals_for(case, shape, mode, options)
     ours, ceilings = [], []
     theirs: dict[str, list[float]] = {peer.name: [] for peer in rivals}
     for _ in range(options.rounds):
         ours += kiln(
             "bench", case, "--shape", sizes, "--mode", mode, "--dtype", options.dtype, "--time", duration
         )
-        if case == "matmul" and options.dtype in ("f32", "f64"):
+        if case == "matmul" and options.device == "cpu" and options.dtype in ("f32", "f64"):
             ceilings += kiln("bench", "ceiling", "--dtype", options.dtype, "--time", duration)
         for peer in rivals:
             theirs[peer.name].append(peers.median_ms(peer.run, options.seconds))
@@ -141,35 +164,34 @@ def parse_options() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("cases", nargs="*", default=[*STANDARD_SHAPES, "train"], metavar="CASE[:SHAPE]")
+    add("cases", nargs="*", metavar="CASE[:SHAPE]")
+    add("--device", choices=STANDARD_SHAPES, default="cpu")
+    add("--kiln", type=Path, help="a built kiln command, for a machine without Go")
     add("--mode", choices=["forward", "train"], help="time one mode only")
     add("--dtype", choices=peers.DTYPES, default="f32")
     add("--threads", type=int, default=os.cpu_count(), help="for Kiln and PyTorch; JAX uses every core")
     add("--rounds", type=int, default=5)
     add("--seconds", type=float, default=1, help="spent timing each side in each round")
-    add(
-        "--chunks",
-        type=integers,
-        default=(32, 64, 128),
-        help="the SSD chunk sizes that PyTorch may choose from",
-    )
+    add("--chunks", type=integers, help="the SSD chunk sizes that the peers may choose from")
     add("--steps", type=int, help="the length of the training run (default: that of `kiln train`)")
     add("--training-rounds", type=int, default=2)
     add("--eager-only", dest="compilers", action="store_const", const=[False], default=[False, True])
     add("--stock-malloc", action="store_true", help="do not tune glibc's allocator for the peers")
     options = parser.parse_args()
+    known = [*STANDARD_SHAPES[options.device], *(["train"] if options.device == "cpu" else [])]
+    options.cases, options.chunks = options.cases or known, options.chunks or CHUNKS[options.device]
     for case in options.cases:
-        if case != "train" and case.partition(":")[0] not in STANDARD_SHAPES:
-            parser.error(f"unknown case {case!r}: choose from {', '.join(STANDARD_SHAPES)} and train")
+        if case.partition(":")[0] not in known:
+            parser.error(f"unknown case {case!r}: choose from {', '.join(known)}")
     return options
 
 
-def shaped(cases: Iterable[str]) -> list[tuple[str, peers.Shape]]:
+def shaped(cases: Iterable[str], device: str) -> list[tuple[str, peers.Shape]]:
     named = (case.partition(":") for case in cases if case != "train")
     return [
         (name, shape)
         for name, _, sizes in named
-        for shape in ([integers(sizes)] if sizes else STANDARD_SHAPES[name])
+        for shape in ([integers(sizes)] if sizes else STANDARD_SHAPES[device][name])
     ]
 
 
@@ -177,9 +199,11 @@ def main() -> None:
     options = parse_options()
     peers.configure(options.threads, keep_freed_memory=not options.stock_malloc)
     with tempfile.TemporaryDirectory() as folder:
-        kiln = Kiln(Path(folder), options.threads)
-        print(f"{options.dtype} on {options.threads} threads; {peers.VERSIONS}")
-        if cases := shaped(options.cases):
+        kiln = Kiln(Path(folder), options)
+        print(
+            f"{options.dtype} on {options.threads} threads; {(peers if options.device == 'cpu' else gpu_peers()).VERSIONS}"
+        )
+        if cases := shaped(options.cases, options.device):
             heading("Case", "Shape", "Mode", "Kiln ms", "Peers ms", "Speed-up", "By round", "Ceiling")
         for case, shape in cases:
             for mode in [options.mode] if options.mode else ["forward", "train"]:

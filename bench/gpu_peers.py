@@ -44,7 +44,11 @@ def gpu_case(case: str, shape: Shape, dtype: torch.dtype, chunk: int) -> tuple[F
 
 def launcher(case: str, shape: Shape, mode: str, dtype: str, chunk: int) -> Callable[[], object]:
     forward, inputs = gpu_case(case, shape, getattr(torch, DTYPES[dtype]), chunk)
-    infer = torch.no_grad()(lambda: forward(*inputs))
+
+    def infer() -> Tensor:
+        with torch.no_grad():
+            return forward(*inputs)
+
     if mode == "forward":
         return infer
     seed = torch.randn_like(infer())

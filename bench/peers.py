@@ -24,7 +24,8 @@ from torch_mamba import Tuning
 Shape = tuple[int, ...]
 Forward = Callable[..., Tensor]
 
-VERSIONS = f"PyTorch {torch.__version__}, JAX {jax.__version__}"
+BLAS = torch.__config__.show().partition("BLAS_INFO=")[2].partition(",")[0]
+VERSIONS = f"PyTorch {torch.__version__} (BLAS: {BLAS}), JAX {jax.__version__}"
 DTYPES = {"f32": "float32", "f64": "float64", "bf16": "bfloat16", "f16": "float16"}
 
 
