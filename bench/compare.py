@@ -200,9 +200,8 @@ def main() -> None:
     peers.configure(options.threads, keep_freed_memory=not options.stock_malloc)
     with tempfile.TemporaryDirectory() as folder:
         kiln = Kiln(Path(folder), options)
-        print(
-            f"{options.dtype} on {options.threads} threads; {(peers if options.device == 'cpu' else gpu_peers()).VERSIONS}"
-        )
+        versions = (peers if options.device == "cpu" else gpu_peers()).VERSIONS
+        print(f"{options.dtype} on {options.threads} threads; {versions}")
         if cases := shaped(options.cases, options.device):
             heading("Case", "Shape", "Mode", "Kiln ms", "Peers ms", "Speed-up", "By round", "Ceiling")
         for case, shape in cases:
