@@ -1,10 +1,10 @@
 package cpu
 
 import (
-	"math/bits"
 	"sync"
 	"unsafe"
 
+	"github.com/kiln/kiln/internal/alloc"
 	"github.com/kiln/kiln/internal/device"
 )
 
@@ -15,7 +15,7 @@ const (
 )
 
 // recycled holds the small buffers that were freed, by size class.
-var recycled [classesPerDoubling * (maxSmallBits + 1)]sync.Pool
+var recycled [alloc.ClassesPerDoubling * (maxSmallBits + 1)]sync.Pool
 
 // allocSmall allocates on the Go heap, whose collector does the rest.
 func allocSmall(size int) *device.Memory {
@@ -32,7 +32,7 @@ func allocSmall(size int) *device.Memory {
 	case size < minRecycled:
 		return &device.Memory{Ptr: alignedBytes(size), Size: size}
 	}
-	class, capacity := sizeClass(size)
+	class, capacity := alloc.SizeClass(size)
 	if m, ok := recycled[class].Get().(*device.Memory); ok {
 		m.Size = size
 		return m
@@ -42,20 +42,8 @@ func allocSmall(size int) *device.Memory {
 
 func freeSmall(m *device.Memory) {
 	if m.Size >= minRecycled {
-		class, _ := sizeClass(m.Size)
+		class, _ := alloc.SizeClass(m.Size)
 		m.Size = 0 // so that freeing it again cannot give it two owners
 		recycled[class].Put(m)
 	}
-}
-
-const (
-	classBits          = 3
-	classesPerDoubling = 1 << classBits
-)
-
-// sizeClass rounds a size up by at most an eighth, and numbers the results.
-func sizeClass(size int) (class, capacity int) {
-	shift := bits.Len(uint(size-1)) - 1 - classBits
-	steps := (size-1)>>shift + 1
-	return shift*classesPerDoubling + steps, steps << shift
 }

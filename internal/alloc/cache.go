@@ -1,8 +1,23 @@
-package cpu
+package alloc
 
-import "time"
+import (
+	"math/bits"
+	"time"
+)
 
-// A blockCache keeps free blocks mapped, so that reusing them faults no pages.
+const classBits = 3
+
+// ClassesPerDoubling is how many size classes lie between two powers of two.
+const ClassesPerDoubling = 1 << classBits
+
+// SizeClass rounds a size up by at most an eighth, and numbers the results.
+func SizeClass(size int) (class, capacity int) {
+	shift := bits.Len(uint(size-1)) - 1 - classBits
+	steps := (size-1)>>shift + 1
+	return shift*ClassesPerDoubling + steps, steps << shift
+}
+
+// A blockCache keeps free blocks, since new ones cost page faults or a call of a driver.
 type blockCache struct {
 	lists map[int][]*block // by capacity, the most recently freed last
 	bytes int
@@ -29,15 +44,15 @@ func (c *blockCache) take(capacity int) *block {
 
 func (c *blockCache) shrinkTo(bytes int) {
 	for c.bytes > bytes {
-		c.unmap(c.oldest())
+		c.release(c.oldest())
 	}
 }
 
-// expire unmaps the blocks freed before a time, and reports if there were any.
+// expire releases the blocks freed before a time, and reports if there were any.
 func (c *blockCache) expire(before time.Time) bool {
 	had := c.bytes
 	for b := c.oldest(); b != nil && b.freedAt.Before(before); b = c.oldest() {
-		c.unmap(b)
+		c.release(b)
 	}
 	return c.bytes < had
 }
@@ -51,10 +66,10 @@ func (c *blockCache) oldest() (b *block) {
 	return b
 }
 
-// unmap releases a block that is the oldest of its capacity.
-func (c *blockCache) unmap(b *block) {
+// release gives back a block that is the oldest of its capacity.
+func (c *blockCache) release(b *block) {
 	list := c.lists[b.capacity]
 	list[0], c.lists[b.capacity] = nil, list[1:]
 	c.bytes -= b.capacity
-	b.pages.unmap()
+	b.Release()
 }
