@@ -23,7 +23,11 @@ func BenchmarkTinyOp(b *testing.B) {
 }
 
 func BenchmarkTinyCompiledStep(b *testing.B) {
-	s, train, x, y := sgdStep(8)
+	d, err := kiln.OpenDevice("cpu")
+	if err != nil {
+		b.Fatal(err)
+	}
+	s, train, x, y := sgdStep(d, 8)
 	b.ReportAllocs()
 	for b.Loop() {
 		train(s, x, y)

@@ -4,71 +4,78 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/tensortest"
 )
 
 func TestWritesThatReadEachOther(t *testing.T) {
-	plainAndCompiled(t, func(t *testing.T, prepare func(step) step) {
-		s := kiln.NewScope(1)
-		a, b, flipped := kiln.NewVar(vector(1, 2)), kiln.NewVar(vector(3, 4)), kiln.NewVar(kiln.Arange(kiln.F32, 40))
-		twin, first, total := kiln.NewVar(vector(0, 0)), kiln.NewVar(vector(0)), kiln.NewVar(vector(1, 1))
-		f := prepare(func(s *kiln.Scope, x *kiln.Tensor) *kiln.Tensor {
-			oldA, oldB := s.Get(a), s.Get(b)
-			s.Set(a, oldB)
-			s.Set(b, oldA.Add(x))
-			s.Set(twin, s.Get(b))
-			s.Set(first, oldA.Slice(0, 0, 1))
-			s.Set(flipped, s.Get(flipped).Flip(0))
-			s.Set(total, s.Get(total).CumSum(0))
-			return s.Get(b)
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		plainAndCompiled(t, d, func(t *testing.T, prepare func(step) step) {
+			s := kiln.NewScope(1)
+			a, b, flipped := kiln.NewVar(vectorOn(d, 1, 2)), kiln.NewVar(vectorOn(d, 3, 4)), kiln.NewVar(kiln.Arange(kiln.F32, 40).To(d))
+			twin, first, total := kiln.NewVar(vectorOn(d, 0, 0)), kiln.NewVar(vectorOn(d, 0)), kiln.NewVar(vectorOn(d, 1, 1))
+			f := prepare(func(s *kiln.Scope, x *kiln.Tensor) *kiln.Tensor {
+				oldA, oldB := s.Get(a), s.Get(b)
+				s.Set(a, oldB)
+				s.Set(b, oldA.Add(x))
+				s.Set(twin, s.Get(b))
+				s.Set(first, oldA.Slice(0, 0, 1))
+				s.Set(flipped, s.Get(flipped).Flip(0))
+				s.Set(total, s.Get(total).CumSum(0))
+				return s.Get(b)
+			})
+			var last *kiln.Tensor
+			for range 5 {
+				last = f(s, vectorOn(d, 10))
+			}
+			requireValues(t, "a", a.Value(), 23, 24)
+			requireValues(t, "b", b.Value(), 31, 32)
+			requireValues(t, "b's twin", twin.Value(), 31, 32)
+			requireValues(t, "the result", last, 31, 32)
+			requireValues(t, "a's old first element", first.Value(), 21)
+			requireValues(t, "the flipped vector", flipped.Value().Slice(0, 0, 2), 39, 38)
+			requireValues(t, "the running sums", total.Value(), 1, 6)
 		})
-		var last *kiln.Tensor
-		for range 5 {
-			last = f(s, vector(10))
-		}
-		requireValues(t, "a", a.Value(), 23, 24)
-		requireValues(t, "b", b.Value(), 31, 32)
-		requireValues(t, "b's twin", twin.Value(), 31, 32)
-		requireValues(t, "the result", last, 31, 32)
-		requireValues(t, "a's old first element", first.Value(), 21)
-		requireValues(t, "the flipped vector", flipped.Value().Slice(0, 0, 2), 39, 38)
-		requireValues(t, "the running sums", total.Value(), 1, 6)
 	})
 }
 
 func TestFailedInnerUpdateIsUndone(t *testing.T) {
-	s, v := kiln.NewScope(1), kiln.NewVar(vector(1))
-	s.Update(func(s *kiln.Scope) {
-		s.Set(v, vector(2))
-		requireError(t, func() {
-			s.Update(func(s *kiln.Scope) {
-				s.Set(v, vector(3))
-				s.Set(v, vector(1, 2))
-			})
-		}, "f32[1]", "f32[2]")
-		requireValues(t, "what others see", v.Value(), 1)
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		s, v := kiln.NewScope(1), kiln.NewVar(vectorOn(d, 1))
+		s.Update(func(s *kiln.Scope) {
+			s.Set(v, vectorOn(d, 2))
+			requireError(t, func() {
+				s.Update(func(s *kiln.Scope) {
+					s.Set(v, vectorOn(d, 3))
+					s.Set(v, vectorOn(d, 1, 2))
+				})
+			}, "f32[1]", "f32[2]")
+			requireValues(t, "what others see", v.Value(), 1)
+		})
+		requireValues(t, "the variable", v.Value(), 2)
 	})
-	requireValues(t, "the variable", v.Value(), 2)
 }
 
 func TestGradientFlowsThroughCompiledFunction(t *testing.T) {
-	s, w := kiln.NewScope(1), kiln.NewVar(vector(3))
-	scale := kiln.Compile(func(s *kiln.Scope, x *kiln.Tensor) *kiln.Tensor { return x.Mul(s.Get(w)) })
-	_, grads := kiln.Grad(func(in []*kiln.Tensor) *kiln.Tensor { return scale(s, in[0]) }, vector(2))
-	requireValues(t, "the argument's gradient", grads[0], 3)
-	_, grads = s.Grad([]*kiln.Var{w}, func(s *kiln.Scope) *kiln.Tensor { return scale(s, vector(2)) })
-	requireValues(t, "the variable's gradient", grads[0], 2)
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		s, w := kiln.NewScope(1), kiln.NewVar(vectorOn(d, 3))
+		scale := kiln.Compile(func(s *kiln.Scope, x *kiln.Tensor) *kiln.Tensor { return x.Mul(s.Get(w)) })
+		_, grads := kiln.Grad(func(in []*kiln.Tensor) *kiln.Tensor { return scale(s, in[0]) }, vectorOn(d, 2))
+		requireValues(t, "the argument's gradient", grads[0], 3)
+		_, grads = s.Grad([]*kiln.Var{w}, func(s *kiln.Scope) *kiln.Tensor { return scale(s, vectorOn(d, 2)) })
+		requireValues(t, "the variable's gradient", grads[0], 2)
 
-	requireError(t, func() {
-		kiln.Grad(func(in []*kiln.Tensor) *kiln.Tensor {
-			return kiln.Compile(func(_ *kiln.Scope, x *kiln.Tensor) *kiln.Tensor { return x.Mul(in[0]) })(s, vector(1))
-		}, vector(2))
-	}, "captures", "argument")
+		requireError(t, func() {
+			kiln.Grad(func(in []*kiln.Tensor) *kiln.Tensor {
+				return kiln.Compile(func(_ *kiln.Scope, x *kiln.Tensor) *kiln.Tensor { return x.Mul(in[0]) })(s, vectorOn(d, 1))
+			}, vectorOn(d, 2))
+		}, "captures", "argument")
+	})
 }
 
 // sgdStep returns a compiled training step with momentum, and its inputs.
-func sgdStep(size int) (s *kiln.Scope, train func(s *kiln.Scope, x, y *kiln.Tensor) *kiln.Tensor, x, y *kiln.Tensor) {
-	s = kiln.NewScope(1)
-	w, momentum := kiln.NewVar(s.Normal(kiln.F32, size, size)), kiln.NewVar(kiln.Zeros(kiln.F32, size, size))
+func sgdStep(d *kiln.Device, size int) (s *kiln.Scope, train func(s *kiln.Scope, x, y *kiln.Tensor) *kiln.Tensor, x, y *kiln.Tensor) {
+	s = kiln.NewScope(1).On(d)
+	w, momentum := kiln.NewVar(s.Normal(kiln.F32, size, size)), kiln.NewVar(kiln.Zeros(kiln.F32, size, size).To(d))
 	return s, kiln.Compile(func(s *kiln.Scope, x, y *kiln.Tensor) *kiln.Tensor {
 		loss, grads := s.Grad([]*kiln.Var{w}, func(s *kiln.Scope) *kiln.Tensor { return x.MatMul(s.Get(w).T()).Sub(y).Square().Mean() })
 		s.Set(momentum, s.Get(momentum).MulAdd(0.9, grads[0]))
@@ -78,31 +85,37 @@ func sgdStep(size int) (s *kiln.Scope, train func(s *kiln.Scope, x, y *kiln.Tens
 }
 
 func TestWarmStepAllocatesOnlyWhatItReturns(t *testing.T) {
-	s, train, x, y := sgdStep(256)
-	for range 64 { // the next check of the trace is at call 128
-		train(s, x, y)
-	}
-	kiln.ResetPeak()
-	before := kiln.ReadStats()
-	if allocations := testing.AllocsPerRun(50, func() { train(s, x, y) }); allocations > 2 {
-		t.Errorf("a step made %v allocations, want a tensor and its memory", allocations)
-	}
-	if after := kiln.ReadStats(); after.PeakBytes != before.LiveBytes || after.Kernels != before.Kernels {
-		t.Errorf("a warm step took memory or compiled: %+v, then %+v", before, after)
-	}
+	tensortest.EachDeviceAlone(t, func(t *testing.T, d *kiln.Device) {
+		s, train, x, y := sgdStep(d, tensortest.Scaled(d, 256, 16))
+		for range 64 { // the next check of the trace is at call 128
+			train(s, x, y)
+		}
+		kiln.ResetPeak()
+		before := kiln.ReadStats()
+		// A GPU's driver allocates on the host as it likes.
+		if allocations := testing.AllocsPerRun(50, func() { train(s, x, y) }); allocations > 2 && !tensortest.IsGPU(d) {
+			t.Errorf("a step made %v allocations, want a tensor and its memory", allocations)
+		}
+		if after := kiln.ReadStats(); after.PeakBytes != before.LiveBytes || after.Kernels != before.Kernels {
+			t.Errorf("a warm step took memory or compiled: %+v, then %+v", before, after)
+		}
+	})
 }
 
 func TestUpdatesAreInPlace(t *testing.T) {
-	const size, weightBytes = 1024, 4 << 20
-	kiln.ResetPeak()
-	before := kiln.ReadStats().LiveBytes
-	s, train, x, y := sgdStep(size)
-	for range 3 {
+	tensortest.EachDeviceAlone(t, func(t *testing.T, d *kiln.Device) {
+		size := tensortest.Scaled(d, 1024, 256)
+		weightBytes := int64(4 * size * size)
+		kiln.ResetPeak()
+		before := kiln.ReadStats().LiveBytes
+		s, train, x, y := sgdStep(d, size)
+		for range 3 {
+			train(s, x, y)
+		}
+		kiln.ResetPeak()
+		if held := kiln.ReadStats().LiveBytes - before; held > 4*weightBytes {
+			t.Errorf("a weight, its momentum and its gradient hold %d bytes", held)
+		}
 		train(s, x, y)
-	}
-	kiln.ResetPeak()
-	if held := kiln.ReadStats().LiveBytes - before; held > 4*weightBytes {
-		t.Errorf("a weight, its momentum and its gradient hold %d bytes", held)
-	}
-	train(s, x, y)
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/tensortest"
 	"github.com/kiln/kiln/kernel"
 )
 
@@ -77,38 +78,42 @@ func (growthByKernel) BackwardKernel(k *kernel.Builder, b kernel.Backward) {
 }
 
 func TestCustomOpGradients(t *testing.T) {
-	// At x = 0, exp(x) is 1, so every derivative is a small whole number.
-	x, a, b := vector(0, 0), vector(2, 3), vector(5, 7)
-	for _, op := range []kiln.Op{growth{}, growthByRule{}, growthByKernel{}} {
-		out, grads := kiln.VJP(func(in []*kiln.Tensor) []*kiln.Tensor { return kiln.Apply(op, in...) },
-			[]*kiln.Tensor{x, a, b}, []*kiln.Tensor{vector(1, 10), vector(100, 100)})
-		requireValues(t, "the outputs", kiln.Concat(0, out...), 2, 3, 6, 8)
-		requireValues(t, "the gradients", kiln.Concat(0, grads...), 102, 130, 1, 10, 100, 100)
+	tensortest.EachDeviceAlone(t, func(t *testing.T, d *kiln.Device) {
+		// At x = 0, exp(x) is 1, so every derivative is a small whole number.
+		x, a, b := vectorOn(d, 0, 0), vectorOn(d, 2, 3), vectorOn(d, 5, 7)
+		for _, op := range []kiln.Op{growth{}, growthByRule{}, growthByKernel{}} {
+			out, grads := kiln.VJP(func(in []*kiln.Tensor) []*kiln.Tensor { return kiln.Apply(op, in...) },
+				[]*kiln.Tensor{x, a, b}, []*kiln.Tensor{vectorOn(d, 1, 10), vectorOn(d, 100, 100)})
+			requireValues(t, "the outputs", kiln.Concat(0, out...), 2, 3, 6, 8)
+			requireValues(t, "the gradients", kiln.Concat(0, grads...), 102, 130, 1, 10, 100, 100)
 
-		lastBackward = nil
-		_, grads = kiln.Grad(func(in []*kiln.Tensor) *kiln.Tensor { return kiln.Apply(op, x, in[0], nil)[0].Sum() }, a)
-		requireValues(t, "the gradient of a alone", grads[0], 1, 1)
-		if want := []bool{false, true, false, true, false}; op != (growth{}) && !slices.Equal(lastBackward, want) {
-			t.Errorf("%T was asked for %v, want %v", op, lastBackward, want)
+			lastBackward = nil
+			_, grads = kiln.Grad(func(in []*kiln.Tensor) *kiln.Tensor { return kiln.Apply(op, x, in[0], nil)[0].Sum() }, a)
+			requireValues(t, "the gradient of a alone", grads[0], 1, 1)
+			if want := []bool{false, true, false, true, false}; op != (growth{}) && !slices.Equal(lastBackward, want) {
+				t.Errorf("%T was asked for %v, want %v", op, lastBackward, want)
+			}
+
+			// The saved exp(x) must not pass for a constant.
+			_, grads = kiln.Grad(func(outer []*kiln.Tensor) *kiln.Tensor {
+				_, first := kiln.Grad(func(in []*kiln.Tensor) *kiln.Tensor { return kiln.Apply(op, in[0], outer[1], b)[0].Sum() }, outer[0])
+				return first[0].Sum()
+			}, x, a)
+			requireValues(t, "the second derivatives", kiln.Concat(0, grads...), 2, 3, 1, 1)
 		}
-
-		// The saved exp(x) must not pass for a constant.
-		_, grads = kiln.Grad(func(outer []*kiln.Tensor) *kiln.Tensor {
-			_, first := kiln.Grad(func(in []*kiln.Tensor) *kiln.Tensor { return kiln.Apply(op, in[0], outer[1], b)[0].Sum() }, outer[0])
-			return first[0].Sum()
-		}, x, a)
-		requireValues(t, "the second derivatives", kiln.Concat(0, grads...), 2, 3, 1, 1)
-	}
+	})
 }
 
 func TestOutputsOfOneOpAreEvaluatedTogether(t *testing.T) {
-	out := kiln.Apply(growth{}, vector(0), vector(2), vector(5))
-	requireValues(t, "the first output", out[0].Add(1), 3)
-	before := kiln.ReadStats().Launches
-	requireValues(t, "the second output", out[1], 6)
-	if launches := kiln.ReadStats().Launches - before; launches != 0 {
-		t.Errorf("the second output took %d launches", launches)
-	}
+	tensortest.EachDeviceAlone(t, func(t *testing.T, d *kiln.Device) {
+		out := kiln.Apply(growth{}, vectorOn(d, 0), vectorOn(d, 2), vectorOn(d, 5))
+		requireValues(t, "the first output", out[0].Add(1), 3)
+		before := kiln.ReadStats().Launches
+		requireValues(t, "the second output", out[1], 6)
+		if launches := kiln.ReadStats().Launches - before; launches != 0 {
+			t.Errorf("the second output took %d launches", launches)
+		}
+	})
 }
 
 // straightThrough rounds, with the gradient of doing nothing. It has no kernel.
@@ -124,13 +129,15 @@ func (op straightThrough) Backward(b *kiln.Backward) []*kiln.Tensor {
 }
 
 func TestRuleWithoutKernel(t *testing.T) {
-	grad := func(op kiln.Op) (*kiln.Tensor, []*kiln.Tensor) {
-		return kiln.Grad(func(in []*kiln.Tensor) *kiln.Tensor { return kiln.Apply(op, in[0])[0].Square().Sum() }, vector(1.2, 2.7))
-	}
-	value, grads := grad(straightThrough{})
-	requireValues(t, "the value", value, 10)
-	requireValues(t, "the gradient", grads[0], 2, 6)
-	requireError(t, func() { grad(straightThrough{Misshapen: true}) }, "straightThrough", "f32[]", "f32[2]")
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		grad := func(op kiln.Op) (*kiln.Tensor, []*kiln.Tensor) {
+			return kiln.Grad(func(in []*kiln.Tensor) *kiln.Tensor { return kiln.Apply(op, in[0])[0].Square().Sum() }, vectorOn(d, 1.2, 2.7))
+		}
+		value, grads := grad(straightThrough{})
+		requireValues(t, "the value", value, 10)
+		requireValues(t, "the gradient", grads[0], 2, 6)
+		requireError(t, func() { grad(straightThrough{Misshapen: true}) }, "straightThrough", "f32[]", "f32[2]")
+	})
 }
 
 // scaled is defined as its input, and its kernel computes something else.
@@ -145,16 +152,17 @@ func (op scaled) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 type outerScaled = scaled
 
 func TestKernelsOfOneNameAreKeptApart(t *testing.T) {
-	type scaled struct{ outerScaled } // the same name and fields as its namesake
-	for _, dt := range []kiln.DType{kiln.F32, kiln.I32, kiln.F64} {
-		x := vector(1, 2).Cast(dt)
-		tripled, shifted := kiln.Apply(outerScaled{3, 0}, x)[0], kiln.Apply(outerScaled{1, 7}, x)[0]
-		requireValues(t, "both in one plan", kiln.Concat(0, tripled, shifted), 3, 6, 8, 9)
-		requireValues(t, "x*3", kiln.Apply(outerScaled{3, 0}, x)[0], 3, 6)
-		requireValues(t, "x+7", kiln.Apply(scaled{outerScaled{1, 7}}, x)[0], 8, 9)
-	}
-	d, _ := kiln.OpenDevice("cpu")
-	requireValues(t, "the definition", kiln.Apply(outerScaled{3, 0}, vector(1, 2).To(d.Unkerneled()))[0], 1, 2)
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		type scaled struct{ outerScaled } // the same name and fields as its namesake
+		for _, dt := range []kiln.DType{kiln.F32, kiln.I32, kiln.F64} {
+			x := vectorOn(d, 1, 2).Cast(dt)
+			tripled, shifted := kiln.Apply(outerScaled{3, 0}, x)[0], kiln.Apply(outerScaled{1, 7}, x)[0]
+			requireValues(t, "both in one plan", kiln.Concat(0, tripled, shifted), 3, 6, 8, 9)
+			requireValues(t, "x*3", kiln.Apply(outerScaled{3, 0}, x)[0], 3, 6)
+			requireValues(t, "x+7", kiln.Apply(scaled{outerScaled{1, 7}}, x)[0], 8, 9)
+		}
+		requireValues(t, "the definition", kiln.Apply(outerScaled{3, 0}, vectorOf[float32](1, 2).To(d.Unkerneled()))[0], 1, 2)
+	})
 }
 
 type mutable struct {
@@ -177,11 +185,12 @@ func (op stray) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 }
 
 func TestUsersKernelsAreBoundsChecked(t *testing.T) {
-	d, _ := kiln.OpenDevice("cpu")
-	x := kiln.FromSlice(make([]float32, 100)).To(d.Guarded())
-	for _, op := range []stray{{1, 0}, {-1, 0}, {0, 1}, {0, -1}, {1 << 31, 0}, {0, 1 << 40}} {
-		requireError(t, func() { kiln.Apply(op, x)[0].Bytes() }, "stray", "out of range", "[100]")
-	}
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		x := kiln.FromSlice(make([]float32, 100)).To(d.Guarded())
+		for _, op := range []stray{{1, 0}, {-1, 0}, {0, 1}, {0, -1}, {1 << 31, 0}, {0, 1 << 40}} {
+			requireError(t, func() { kiln.Apply(op, x)[0].Bytes() }, "stray", "out of range", "[100]")
+		}
+	})
 }
 
 // sorted sorts bytes with a host call, which fails on a zero.
@@ -203,7 +212,9 @@ func (sorted) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 }
 
 func TestHostCallBetweenKernels(t *testing.T) {
-	x := kiln.FromSlice([]uint8{3, 1, 2})
-	requireValues(t, "the result", kiln.Apply(sorted{}, x.Mul(2))[0].Add(1), 3, 5, 7)
-	requireError(t, func() { kiln.Apply(sorted{}, x.Sub(1))[0].Bytes() }, "sorted", "found a zero")
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		x := kiln.FromSlice([]uint8{3, 1, 2}).To(d)
+		requireValues(t, "the result", kiln.Apply(sorted{}, x.Mul(2))[0].Add(1), 3, 5, 7)
+		requireError(t, func() { kiln.Apply(sorted{}, x.Sub(1))[0].Bytes() }, "sorted", "found a zero")
+	})
 }

@@ -5,9 +5,12 @@ import (
 	"github.com/kiln/kiln/internal/device"
 )
 
-// Guarded returns the device with poisoned memory and guard zones around it.
+// Guarded returns the device with poisoned memory and guard zones around it,
+// if the host can address that.
 func (d *Device) Guarded() *Device {
 	config := d.config
-	config.Device = cputest.Guard(config.Device.(device.Launcher))
+	if launcher, ok := config.Device.(device.Launcher); ok {
+		config.Device = cputest.Guard(launcher)
+	}
 	return intern(config)
 }

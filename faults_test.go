@@ -53,14 +53,14 @@ func TestConstantsKeepEveryBit(t *testing.T) {
 }
 
 func TestLaunchesOfManyTasks(t *testing.T) {
-	const elements, rows = 16_776_961, 65_536
-	zeros, ones := kiln.FromSlice(make([]uint8, elements)), bytes.Repeat([]byte{1}, elements)
-	equalRows := kiln.FromSlice(slices.Repeat([]float32{1, 2, 3, 4, 5, 6, 7, 8}, rows), rows, 8)
 	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		elements, rows := tensortest.Scaled(d, 16_776_961, 2_200_001), 65_536
+		zeros, ones := kiln.FromSlice(make([]uint8, elements)), bytes.Repeat([]byte{1}, elements)
+		equalRows := kiln.FromSlice(slices.Repeat([]float32{1, 2, 3, 4, 5, 6, 7, 8}, rows), rows, 8).To(d)
 		if !bytes.Equal(zeros.To(d).Add(1).Bytes(), ones) {
 			t.Error("not every sum is 1")
 		}
-		got := equalRows.To(d).Softmax(1)
+		got := equalRows.Softmax(1)
 		if !bytes.Equal(got.Bytes(), bytes.Repeat(equalRows.Index(0, 0).Softmax(0).Bytes(), rows)) {
 			t.Error("the rows differ")
 		}
@@ -70,7 +70,7 @@ func TestLaunchesOfManyTasks(t *testing.T) {
 // eachFusingDevice is for tests of vast tensors that must never be stored.
 func eachFusingDevice(t *testing.T, test func(t *testing.T, d *kiln.Device)) {
 	t.Setenv("KILN_FUSE", "1")
-	tensortest.EachDevice(t, test)
+	tensortest.EachDeviceAlone(t, test)
 }
 
 func TestPositionsPast31Bits(t *testing.T) {
@@ -99,7 +99,7 @@ func (marginOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 
 func TestOffsetsPast31Bits(t *testing.T) {
 	const rows, columns, width = 33, 19, 1 << 26 // the last row starts at 2^31
-	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+	tensortest.EachDeviceAlone(t, func(t *testing.T, d *kiln.Device) {
 		for _, dtype := range []kiln.DType{kiln.U8, kiln.BF16, kiln.F32} {
 			narrow := tabulate(func(i int) uint8 { return uint8(i % 251) }, rows, columns).Cast(dtype).To(d)
 			wide := kiln.Apply(marginOp{width}, narrow)[0]

@@ -8,51 +8,59 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/golden"
+	"github.com/kiln/kiln/internal/tensortest"
 )
 
 var graphs = flag.Uint64("graphs", 60, "how many random graphs to test")
 
-// Each way of running a graph must give the bits that the interpreter gives
-// when it runs one op at a time.
+// Each way of running a graph must give the bits of running one op at a time:
+// on the interpreter for any CPU, and on a GPU itself, which sums in its own order.
 func TestRandomGraphsAgree(t *testing.T) {
-	var devices []*kiln.Device
-	for _, name := range []string{"cpu:interp", "cpu:avx2", "cpu:avx512"} {
-		if d, err := kiln.OpenDevice(name); err == nil {
-			devices = append(devices, d.Guarded())
-		}
+	interpreter, err := kiln.OpenDevice("cpu:interp")
+	golden.Must(t, err)
+	seeds := make([]uint64, *graphs)
+	for i := range seeds {
+		seeds[i] = uint64(i)
 	}
 	lazily := func(*kiln.Tensor) {}
 	eagerly := func(x *kiln.Tensor) { x.Bytes() }
-	for seed := range *graphs {
-		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			on := func(d *kiln.Device) (inputs []*kiln.Tensor) {
-				for _, x := range randomInputs(seed) {
-					inputs = append(inputs, x.To(d))
-				}
-				return inputs
+	tensortest.EachCase(t, seeds, func(t *testing.T, d *kiln.Device, seed uint64) {
+		if tensortest.IsGPU(d) && seed >= *graphs/2 {
+			t.Skip("a GPU takes half of the graphs, since it compiles a hundred kernels for each")
+		}
+		on := func(d *kiln.Device) (inputs []*kiln.Tensor) {
+			d = d.Guarded()
+			for _, x := range randomInputs(seed) {
+				inputs = append(inputs, x.To(d))
 			}
-			want := buildGraph(seed, on(devices[0].Unfused()), eagerly)
-			for _, d := range devices {
-				requireIdentical(t, d.Name()+" fused", buildGraph(seed, on(d), lazily), want)
+			return inputs
+		}
+		want := buildGraph(seed, on(interpreter.Unfused()), eagerly)
+		unfused := buildGraph(seed, on(d.Unfused()), lazily)
+		if tensortest.IsGPU(d) {
+			tensortest.Eval(unfused...)
+			// Any step may have rounded to bf16, and in the other direction.
+			for i, got := range unfused[:3] {
+				tensortest.CloseEach(t, fmt.Sprint("result ", i), got, want[i], 4*roundoff[kiln.BF16], 1)
 			}
-			d := devices[int(seed)%len(devices)]
-			requireIdentical(t, d.Name()+" unfused", buildGraph(seed, on(d.Unfused()), lazily), want)
-			compiled := kiln.Compile(func(_ *kiln.Scope, in ...*kiln.Tensor) []*kiln.Tensor { return buildGraph(seed, in, lazily) })
-			requireIdentical(t, d.Name()+" compiled", compiled(kiln.NewScope(0), on(d)...), want)
-		})
-	}
+			want = unfused
+		}
+		requireIdentical(t, "unfused", unfused, want)
+		requireIdentical(t, "fused", buildGraph(seed, on(d), lazily), want)
+		compiled := kiln.Compile(func(_ *kiln.Scope, in ...*kiln.Tensor) []*kiln.Tensor { return buildGraph(seed, in, lazily) })
+		requireIdentical(t, "compiled", compiled(kiln.NewScope(0), on(d)...), want)
+	})
 }
 
 func requireIdentical(t *testing.T, how string, got, want []*kiln.Tensor) {
 	t.Helper()
-	if err := kiln.Eval(got...); err != nil {
-		t.Fatalf("%s: %v", how, err)
-	}
+	tensortest.Eval(got...)
 	same := func(a, b float64) bool {
 		return math.Float64bits(a) == math.Float64bits(b) || math.IsNaN(a) && math.IsNaN(b)
 	}
 	for i := range want {
-		if !slices.EqualFunc(kiln.Values[float64](got[i]), kiln.Values[float64](want[i]), same) {
+		if !slices.EqualFunc(tensortest.Values(got[i]), tensortest.Values(want[i]), same) {
 			t.Fatalf("%s: result %d is\n%v\nwant\n%v", how, i, got[i], want[i])
 		}
 	}
@@ -96,20 +104,23 @@ func TestFusionSavesLaunches(t *testing.T) {
 }
 
 func TestUnfusedRunsEachOpAlone(t *testing.T) {
-	d, _ := kiln.OpenDevice("cpu")
-	x := kiln.FromSlice([]float32{1, 2, 3}).To(d.Unfused())
-	if report, err := kiln.Explain(x.Exp().Add(x).Neg()); err != nil || len(report.Steps) != 3 {
-		t.Errorf("want 3 steps, got %v (%v)", report, err)
-	}
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		x := kiln.FromSlice([]float32{1, 2, 3}).To(d.Unfused())
+		if report, err := kiln.Explain(x.Exp().Add(x).Neg()); err != nil || len(report.Steps) != 3 {
+			t.Errorf("want 3 steps, got %v (%v)", report, err)
+		}
+	})
 }
 
 func TestArenaReusesDeadIntermediates(t *testing.T) {
-	const size = 1 << 16
-	x := kiln.FromSlice(make([]float32, size), 256, 256)
-	for range 20 {
-		x = x.CumSum(0)
-	}
-	if report, err := kiln.Explain(x); err != nil || report.ArenaBytes > 3*4*size {
-		t.Errorf("want room for two intermediates, got %v (%v)", report, err)
-	}
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		const size = 1 << 16
+		x := kiln.FromSlice(make([]float32, size), 256, 256).To(d)
+		for range 20 {
+			x = x.CumSum(0)
+		}
+		if report, err := kiln.Explain(x); err != nil || report.ArenaBytes > 3*4*size {
+			t.Errorf("want room for two intermediates, got %v (%v)", report, err)
+		}
+	})
 }

@@ -39,24 +39,24 @@ func TestGatherAndScatterWithRepeatedIndices(t *testing.T) {
 }
 
 func TestScatterSums16BitFloatsInF32(t *testing.T) {
-	got := kiln.Zeros(kiln.BF16, 1).IndexAdd(0, kiln.Zeros(kiln.I32, 1024), kiln.Ones(kiln.BF16))
-	tensortest.Identical(t, "sum", got, kiln.Full(kiln.BF16, 1024, 1))
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		got := kiln.Zeros(kiln.BF16, 1).To(d).IndexAdd(0, kiln.Zeros(kiln.I32, 1024), kiln.Ones(kiln.BF16))
+		tensortest.Identical(t, "sum", got, kiln.Full(kiln.BF16, 1024, 1))
+	})
 }
 
 func TestBadIndicesAreErrors(t *testing.T) {
-	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
-		for _, shape := range [][]int{{5, 1}, {5, 19}, {0, 3}} {
-			x := tabulate(small, shape...).To(d)
-			for _, bad := range []int64{-1, 5, 1 << 32, 1 << 62, math.MinInt64, math.MaxInt64} {
-				indices := kiln.FromSlice(append(make([]int64, 17), bad))
-				for op, f := range map[string]func() *kiln.Tensor{
-					"take":       func() *kiln.Tensor { return x.Take(0, indices) },
-					"takealong":  func() *kiln.Tensor { return x.TakeAlong(0, indices.ExpandDims(1)).Exp().Sum() },
-					"indexadd":   func() *kiln.Tensor { return x.IndexAdd(0, indices, kiln.Ones(kiln.F32)) },
-					"scatteradd": func() *kiln.Tensor { return x.ScatterAdd(0, indices.ExpandDims(1), kiln.Ones(kiln.F32)) },
-				} {
-					golden.Fails(t, kiln.Try(func() { f().Bytes() }), op+":", fmt.Sprint("out of range for an axis of size ", shape[0]))
-				}
+	tensortest.EachCase(t, [][]int{{5, 1}, {5, 19}, {0, 3}}, func(t *testing.T, d *kiln.Device, shape []int) {
+		x := tabulate(small, shape...).To(d)
+		for _, bad := range []int64{-1, 5, 1 << 32, 1 << 62, math.MinInt64, math.MaxInt64} {
+			indices := kiln.FromSlice(append(make([]int64, 17), bad))
+			for op, f := range map[string]func() *kiln.Tensor{
+				"take":       func() *kiln.Tensor { return x.Take(0, indices) },
+				"takealong":  func() *kiln.Tensor { return x.TakeAlong(0, indices.ExpandDims(1)).Exp().Sum() },
+				"indexadd":   func() *kiln.Tensor { return x.IndexAdd(0, indices, kiln.Ones(kiln.F32)) },
+				"scatteradd": func() *kiln.Tensor { return x.ScatterAdd(0, indices.ExpandDims(1), kiln.Ones(kiln.F32)) },
+			} {
+				golden.Fails(t, kiln.Try(func() { f().Bytes() }), op+":", fmt.Sprint("out of range for an axis of size ", shape[0]))
 			}
 		}
 	})

@@ -22,32 +22,31 @@ func matMulInGo(a, b *kiln.Tensor, shape ...int) *kiln.Tensor {
 }
 
 func TestLargeMatMul(t *testing.T) {
-	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
-		for _, c := range []struct{ a, b, result []int }{
-			{[]int{67, 301}, []int{301, 83}, []int{67, 83}},
-			{[]int{3, 17, 40}, []int{3, 40, 35}, []int{3, 17, 35}},
-			{[]int{2, 3, 9, 40}, []int{40, 35}, []int{2, 3, 9, 35}},
-			{[]int{17, 40}, []int{2, 3, 40, 35}, []int{2, 3, 17, 35}},
-			{[]int{1, 3, 17, 40}, []int{2, 3, 40, 1}, []int{2, 3, 17, 1}},
-			{[]int{301}, []int{3, 301, 35}, []int{3, 35}},
-			{[]int{3, 35, 301}, []int{301}, []int{3, 35}},
-			{[]int{3001}, []int{3001}, nil},
-			{[]int{3, 1, 301}, []int{3, 301, 1}, []int{3, 1, 1}},
-			{[]int{19, 0}, []int{0, 21}, []int{19, 21}},
-			{[]int{0, 2, 3}, []int{1, 3, 4}, []int{0, 2, 4}},
-		} {
-			a, b := tabulate(small, c.a...), tabulate(func(i int) float32 { return small(i * i % 997) }, c.b...)
-			rows, columns := a, b
-			if a.Rank() == 1 {
-				rows = a.ExpandDims(0)
-			}
-			if b.Rank() == 1 {
-				columns = b.ExpandDims(1)
-			}
-			want, name := matMulInGo(rows, columns, c.result...), fmt.Sprint(c.a, " by ", c.b)
-			for _, dtype := range []kiln.DType{kiln.F32, kiln.BF16, kiln.I64} {
-				tensortest.Identical(t, fmt.Sprint(name, " in ", dtype), a.To(d).Cast(dtype).MatMul(b.Cast(dtype)), want.Cast(dtype))
-			}
+	type shapes struct{ a, b, result []int }
+	tensortest.EachCase(t, []shapes{
+		{[]int{67, 301}, []int{301, 83}, []int{67, 83}},
+		{[]int{3, 17, 40}, []int{3, 40, 35}, []int{3, 17, 35}},
+		{[]int{2, 3, 9, 40}, []int{40, 35}, []int{2, 3, 9, 35}},
+		{[]int{17, 40}, []int{2, 3, 40, 35}, []int{2, 3, 17, 35}},
+		{[]int{1, 3, 17, 40}, []int{2, 3, 40, 1}, []int{2, 3, 17, 1}},
+		{[]int{301}, []int{3, 301, 35}, []int{3, 35}},
+		{[]int{3, 35, 301}, []int{301}, []int{3, 35}},
+		{[]int{3001}, []int{3001}, nil},
+		{[]int{3, 1, 301}, []int{3, 301, 1}, []int{3, 1, 1}},
+		{[]int{19, 0}, []int{0, 21}, []int{19, 21}},
+		{[]int{0, 2, 3}, []int{1, 3, 4}, []int{0, 2, 4}},
+	}, func(t *testing.T, d *kiln.Device, c shapes) {
+		a, b := tabulate(small, c.a...), tabulate(func(i int) float32 { return small(i * i % 997) }, c.b...)
+		rows, columns := a, b
+		if a.Rank() == 1 {
+			rows = a.ExpandDims(0)
+		}
+		if b.Rank() == 1 {
+			columns = b.ExpandDims(1)
+		}
+		want, name := matMulInGo(rows, columns, c.result...), fmt.Sprint(c.a, " by ", c.b)
+		for _, dtype := range []kiln.DType{kiln.F32, kiln.BF16, kiln.I64} {
+			tensortest.Identical(t, fmt.Sprint(name, " in ", dtype), a.To(d).Cast(dtype).MatMul(b.Cast(dtype)), want.Cast(dtype))
 		}
 	})
 }

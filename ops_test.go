@@ -35,6 +35,8 @@ func readOpCases(t *testing.T) (cases []opCase) {
 	return cases
 }
 
+func (c opCase) String() string { return c.name }
+
 func (c opCase) op() string { return strings.Fields(c.name)[0] }
 
 func (c opCase) arguments() []string { return strings.Fields(c.name)[1:] }
@@ -99,6 +101,7 @@ func (c opCase) check(t *testing.T, d *kiln.Device, dtype kiln.DType) {
 		}
 		outputs, grads = kiln.VJP(c.function(d), floats, seeds)
 	}
+	tensortest.Eval(slices.Concat(outputs, grads)...)
 	for i, want := range c.outputs {
 		if want.DType() == kiln.F64 {
 			want = want.Cast(dtype)
@@ -122,21 +125,18 @@ func (c opCase) check(t *testing.T, d *kiln.Device, dtype kiln.DType) {
 }
 
 func TestOpsMatchPyTorch(t *testing.T) {
-	cases := readOpCases(t)
-	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
-		for _, c := range cases {
-			c.check(t, d, kiln.F64)
-			if len(c.floats(d, kiln.F64)) > 0 {
-				c.check(t, d, kiln.F32)
-				c.check(t, d, kiln.BF16)
-				c.check(t, d, kiln.F16)
-			}
+	tensortest.EachCase(t, readOpCases(t), func(t *testing.T, d *kiln.Device, c opCase) {
+		if len(c.floats(d, kiln.F32)) > 0 {
+			c.check(t, d, kiln.F32)
+			c.check(t, d, kiln.BF16)
+			c.check(t, d, kiln.F16)
 		}
+		c.check(t, d, kiln.F64)
 	})
 }
 
 func TestOpsMatchFiniteDifferences(t *testing.T) {
-	d, err := kiln.OpenDevice("cpu")
+	d, err := kiln.OpenDevice("cpu") // the rules are the same on every device
 	golden.Must(t, err)
 	for _, c := range readOpCases(t) {
 		if c.grads != nil && c.smooth() {

@@ -67,19 +67,17 @@ func TestNumbersKeepTheirValues(t *testing.T) {
 }
 
 func TestCastBetweenAllTypes(t *testing.T) {
-	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+	tensortest.EachCase(t, allDTypes, func(t *testing.T, d *kiln.Device, from kiln.DType) {
 		stored := func(dtype kiln.DType, most int) *kiln.Tensor {
 			x := tabulate(func(i int) int32 { return int32(min(i%7*40, most)) }, 19)
 			return kiln.FromBytes(dtype, x.Cast(dtype).Bytes(), 19).To(d)
 		}
-		for _, from := range allDTypes {
-			for _, to := range allDTypes {
-				want := stored(kiln.I32, 255)
-				if from == kiln.Bool || to == kiln.Bool {
-					want = stored(kiln.I32, 1)
-				}
-				tensortest.Close(t, fmt.Sprint(from, " to ", to), stored(from, 255).Cast(to), want, 0)
+		for _, to := range allDTypes {
+			want := stored(kiln.I32, 255)
+			if from == kiln.Bool || to == kiln.Bool {
+				want = stored(kiln.I32, 1)
 			}
+			tensortest.Close(t, fmt.Sprint(from, " to ", to), stored(from, 255).Cast(to), want, 0)
 		}
 	})
 }
@@ -109,14 +107,12 @@ func TestCastRounds(t *testing.T) {
 }
 
 func TestPointwiseAtEveryLength(t *testing.T) {
-	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
-		for _, n := range []int{0, 1, 3, 4, 7, 8, 9, 16, 17, 63, 65, 4099} {
-			for _, dtype := range allDTypes[1:] {
-				x := tabulate(func(i int) int32 { return int32(i % 11) }, n).Cast(dtype)
-				want := tabulate(func(i int) int32 { return int32(i%11*3 + (n-1-i)%11) }, n).Cast(dtype)
-				golden.Must(t, kiln.Eval(x))
-				tensortest.Identical(t, fmt.Sprint(n, " of ", dtype), x.To(d).MulAdd(3, x.Flip(0)), want)
-			}
+	tensortest.EachCase(t, allDTypes[1:], func(t *testing.T, d *kiln.Device, dtype kiln.DType) {
+		for _, n := range []int{0, 1, 3, 4, 7, 8, 9, 16, 17, 63, 65, 129, 256, 4099} {
+			x := tabulate(func(i int) int32 { return int32(i % 11) }, n).Cast(dtype)
+			want := tabulate(func(i int) int32 { return int32(i%11*3 + (n-1-i)%11) }, n).Cast(dtype)
+			golden.Must(t, kiln.Eval(x))
+			tensortest.Identical(t, fmt.Sprint(n, " of ", dtype), x.To(d).MulAdd(3, x.Flip(0)), want)
 		}
 	})
 }
@@ -133,8 +129,10 @@ func TestIntegerDivisionNeverCrashes(t *testing.T) {
 }
 
 func TestClipKeepsNaNBounds(t *testing.T) {
-	got := vectorOf(1.0, 1, 1).Clip(vectorOf(nan, 0, 3), vectorOf(2, nan, 2))
-	tensortest.Close(t, "clip", got, vectorOf(nan, nan, 2), 0)
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		got := vectorOf(1.0, 1, 1).To(d).Clip(vectorOf(nan, 0, 3), vectorOf(2, nan, 2))
+		tensortest.Close(t, "clip", got, vectorOf(nan, nan, 2), 0)
+	})
 }
 
 func TestStopGradient(t *testing.T) {
@@ -143,7 +141,20 @@ func TestStopGradient(t *testing.T) {
 }
 
 func TestRequire(t *testing.T) {
-	x := vectorOf(1.0, -2)
-	tensortest.Identical(t, "met", x.Require(x.IsFinite(), "x is not finite"), x)
-	golden.Fails(t, kiln.Eval(x.Require(x.Greater(0), "x is negative").Exp()), "x is negative")
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		x := vectorOf(1.0, -2).To(d)
+		tensortest.Identical(t, "met", x.Require(x.IsFinite(), "x is not finite"), x)
+		golden.Fails(t, kiln.Eval(x.Require(x.Greater(0), "x is negative").Exp()), "x is negative")
+	})
+}
+
+func TestALackingDTypeIsNamed(t *testing.T) {
+	tensortest.EachCase(t, allDTypes, func(t *testing.T, d *kiln.Device, dtype kiln.DType) {
+		switch err := tensortest.Lacks(d, dtype); {
+		case err != nil && dtype.Size() == 8:
+			golden.Fails(t, err, d.Name(), dtype.String())
+		case err != nil:
+			t.Errorf("every device has %v, but: %v", dtype, err)
+		}
+	})
 }

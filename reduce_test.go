@@ -2,6 +2,7 @@ package kiln_test
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -34,10 +35,13 @@ func reduceInGo(x *kiln.Tensor, axes []int, first float32, combine func(a, b flo
 }
 
 func TestReductionsOverEveryAxisPattern(t *testing.T) {
-	for _, shape := range [][]int{{2, 8193, 3}, {257, 2, 65}, {3, 10, 1030}, {2, 3, 16385}, {66000, 1, 2}, {3, 7, 2, 9}} {
+	shapes := [][]int{{2, 8193, 3}, {257, 2, 65}, {3, 10, 1030}, {2, 3, 16385}, {66000, 1, 2}, {3, 7, 2, 9}}
+	tensortest.EachCase(t, shapes, func(t *testing.T, d *kiln.Device, shape []int) {
 		x := tabulate(small, shape...)
 		// Its greatest elements are negative, and lie in the last, short block.
 		rising := tabulate(func(i int) float32 { return float32(i - x.Size()) }, shape...)
+		var got, want []*kiln.Tensor
+		var names []string
 		for pattern := 1; pattern < 1<<len(shape); pattern++ {
 			var axes []int
 			for axis := range shape {
@@ -45,33 +49,42 @@ func TestReductionsOverEveryAxisPattern(t *testing.T) {
 					axes = append(axes, axis)
 				}
 			}
-			sum := reduceInGo(x, axes, 0, func(a, b float32) float32 { return a + b })
-			most := reduceInGo(rising, axes, float32(-inf), func(a, b float32) float32 { return max(a, b) })
-			tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
-				name := fmt.Sprint(" of ", shape, " along ", axes)
-				tensortest.Identical(t, "sum"+name, x.To(d).Sum(axes...), sum)
-				tensortest.Identical(t, "max"+name, rising.To(d).Max(axes...), most)
-			})
+			names = append(names, fmt.Sprint("sum along ", axes), fmt.Sprint("max along ", axes))
+			got = append(got, x.To(d).Sum(axes...), rising.To(d).Max(axes...))
+			want = append(want,
+				reduceInGo(x, axes, 0, func(a, b float32) float32 { return a + b }),
+				reduceInGo(rising, axes, float32(-inf), func(a, b float32) float32 { return max(a, b) }))
 		}
-	}
+		tensortest.Eval(got...)
+		for i, name := range names {
+			tensortest.Identical(t, name, got[i], want[i])
+		}
+	})
 }
 
 func TestLongSumsAreAccurate(t *testing.T) {
-	const n = 10_000_000
-	// One running f32 sum of these is off by 9%.
-	tenths := kiln.Full(kiln.F32, 0.1, n)
-	tensortest.Close(t, "row", tenths.Sum(), kiln.Scalar(kiln.F64, n*float64(float32(0.1))), 5e-6)
-	tensortest.Close(t, "columns", tenths.Reshape(-1, 100).Mean(0), kiln.Full(kiln.F32, 0.1, 100), 1e-5)
-	tensortest.Close(t, "running", tenths.Slice(0, 0, n/10).CumSum(0).Index(0, -1), kiln.Scalar(kiln.F32, n/100), 1e-6)
-	tensortest.Identical(t, "bf16", kiln.Ones(kiln.BF16, 4096).Sum(), kiln.Scalar(kiln.BF16, 4096))
-	tensortest.Identical(t, "f16", kiln.Full(kiln.F16, 60000, 4096).Mean(), kiln.Scalar(kiln.F16, 60000))
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		n := tensortest.Scaled(d, 10_000_000, 1_000_000)
+		// One running f32 sum of these is off by 1% to 9%.
+		tenths := kiln.Full(kiln.F32, 0.1, n).To(d)
+		tensortest.Close(t, "row", tenths.Sum(), kiln.Scalar(kiln.F64, float64(n)*float64(float32(0.1))), 5e-6)
+		tensortest.Close(t, "columns", tenths.Reshape(-1, 100).Mean(0), kiln.Full(kiln.F32, 0.1, 100), 1e-5)
+		tensortest.Close(t, "running", tenths.Slice(0, 0, n/10).CumSum(0).Index(0, -1), kiln.Scalar(kiln.F32, float64(n/100)), 1e-6)
+		tensortest.Identical(t, "bf16", kiln.Ones(kiln.BF16, 4096).To(d).Sum(), kiln.Scalar(kiln.BF16, 4096))
+		tensortest.Identical(t, "f16", kiln.Full(kiln.F16, 60000, 4096).To(d).Mean(), kiln.Scalar(kiln.F16, 60000))
+	})
 }
 
-func TestSumsHaveTheSameBitsOnEveryDevice(t *testing.T) {
+func TestSumsHaveTheSameBitsOnEveryCPU(t *testing.T) {
 	x := tensortest.Normal(rand.New(rand.NewPCG(1, 1)), 300, 70).Cast(kiln.F32)
 	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
 		for _, axes := range [][]int{{0}, {1}, {0, 1}} {
-			tensortest.Identical(t, fmt.Sprint(axes), x.To(d).Sum(axes...), x.Sum(axes...))
+			if name, got := fmt.Sprint(axes), x.To(d).Sum(axes...); tensortest.IsGPU(d) {
+				// The terms cancel, so errors scale with the running sums, not with the result.
+				tensortest.CloseEach(t, name, got, x.Cast(kiln.F64).Sum(axes...), 3e-6, math.Sqrt(float64(x.Size()/got.Size())))
+			} else {
+				tensortest.Identical(t, name, got, x.Sum(axes...))
+			}
 		}
 	})
 }
@@ -94,8 +107,10 @@ func TestExtremesFindOneElementAnywhere(t *testing.T) {
 }
 
 func TestNaNTakesTheGradientOfMax(t *testing.T) {
-	_, grads := kiln.Grad(func(in []*kiln.Tensor) *kiln.Tensor { return in[0].Max() }, vectorOf(1, nan, 2))
-	tensortest.Identical(t, "dx", grads[0], vectorOf(0.0, 1, 0))
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		_, grads := kiln.Grad(func(in []*kiln.Tensor) *kiln.Tensor { return in[0].Max() }, vectorOf(1, nan, 2).To(d))
+		tensortest.Identical(t, "dx", grads[0], vectorOf(0.0, 1, 0))
+	})
 }
 
 func TestLongCumSum(t *testing.T) {

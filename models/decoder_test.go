@@ -16,8 +16,9 @@ import (
 )
 
 func TestPrefillAndDecodeEqualOnePass(t *testing.T) {
-	for _, name := range testModels {
+	tensortest.EachCase(t, testModels, func(t *testing.T, d *kiln.Device, name string) {
 		model, _ := load(t, name)
+		golden.Must(t, nn.To(model, d))
 		s, tokens := kiln.NewScope(0), kiln.FromSlice([]int32{3, 4, 5, 6, 7, 8, 9, 9, 8, 7, 6, 5, 4, 3}, 2, 7)
 		whole, _ := model.Forward(s, tokens, nil)
 		for _, lengths := range [][]int{{3, 4}, {2, 1, 4}, {1, 1, 1, 1, 1, 1, 1}} {
@@ -30,7 +31,7 @@ func TestPrefillAndDecodeEqualOnePass(t *testing.T) {
 				tensortest.Close(t, fmt.Sprint(name, lengths), prefiller.Prefill(s, piece), whole.Index(1, end-1), 1e-5)
 			}
 		}
-	}
+	})
 }
 
 func generate(model *models.Mamba, seed uint64, prompt []int32, count int, temperature float64) ([]int32, error) {
@@ -44,8 +45,9 @@ func generate(model *models.Mamba, seed uint64, prompt []int32, count int, tempe
 }
 
 func TestOneModelGeneratesForManyGoroutines(t *testing.T) {
-	for _, name := range testModels {
+	tensortest.EachCase(t, testModels, func(t *testing.T, d *kiln.Device, name string) {
 		model, expected := load(t, name)
+		golden.Must(t, nn.To(model, d))
 		greedy := kiln.Values[int32](expected["greedy"])
 		var wg sync.WaitGroup
 		for worker := range 8 {
@@ -57,43 +59,50 @@ func TestOneModelGeneratesForManyGoroutines(t *testing.T) {
 			})
 		}
 		wg.Wait()
-	}
+	})
 }
 
 func TestSamplingFollowsTheSoftmaxAndAvoidsPadding(t *testing.T) {
-	// A head with no weight makes every token's logits equal its bias.
-	config := models.DefaultMambaConfig(4, 1, 3)
-	config.Mixer.HeadWidth, config.Mixer.StateSize = 4, 2
-	model := models.NewMamba(kiln.NewScope(0), config)
-	logits := kiln.FromSlice([]float32{0.1, 0.3, 0.6, 9, 9, 9, 9, 9}).Log().Mul(2)
-	model.Head = &nn.Linear{Weight: kiln.NewVar(kiln.Zeros(kiln.F32, 8, 4)), Bias: kiln.NewVar(logits)}
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		// A head with no weight makes every token's logits equal its bias.
+		config := models.DefaultMambaConfig(4, 1, 3)
+		config.Mixer.HeadWidth, config.Mixer.StateSize = 4, 2
+		model := models.NewMamba(kiln.NewScope(0), config)
+		logits := kiln.FromSlice([]float32{0.1, 0.3, 0.6, 9, 9, 9, 9, 9}).Log().Mul(2)
+		model.Head = &nn.Linear{Weight: kiln.NewVar(kiln.Zeros(kiln.F32, 8, 4)), Bias: kiln.NewVar(logits)}
+		golden.Must(t, nn.To(model, d))
 
-	const draws = 3000
-	tokens, err := generate(model, 1, []int32{0}, draws, 2)
-	golden.Must(t, err)
-	shares := make([]float64, 8)
-	for _, token := range tokens {
-		shares[token] += 1.0 / draws
-	}
-	if slices.Max(tokens) > 2 || math.Abs(shares[0]-0.1) > 0.03 || math.Abs(shares[1]-0.3) > 0.03 {
-		t.Errorf("the tokens were drawn in shares %.3f, want 0.1, 0.3 and 0.6", shares)
-	}
-	if again, _ := generate(model, 1, []int32{0}, 50, 2); !slices.Equal(again, tokens[:50]) {
-		t.Errorf("the same seed drew %v, then %v", tokens[:50], again)
-	}
+		draws := tensortest.Scaled(d, 3000, 300)
+		slack := 1.64 / math.Sqrt(float64(draws)) // over three standard errors
+		tokens, err := generate(model, 1, []int32{0}, draws, 2)
+		golden.Must(t, err)
+		shares := make([]float64, 8)
+		for _, token := range tokens {
+			shares[token] += 1 / float64(draws)
+		}
+		if slices.Max(tokens) > 2 || math.Abs(shares[0]-0.1) > slack || math.Abs(shares[1]-0.3) > slack {
+			t.Errorf("the tokens were drawn in shares %.3f, want 0.1, 0.3 and 0.6", shares)
+		}
+		if again, _ := generate(model, 1, []int32{0}, 50, 2); !slices.Equal(again, tokens[:50]) {
+			t.Errorf("the same seed drew %v, then %v", tokens[:50], again)
+		}
+	})
 }
 
 func TestGenerateRefusesBadInput(t *testing.T) {
-	model, _ := load(t, "grouped")
-	try := func(prompt []int32, temperature float64) error {
-		_, err := generate(model, 0, prompt, 1, temperature)
-		return err
-	}
-	golden.Fails(t, try(nil, 0), "prompt is empty")
-	golden.Fails(t, try([]int32{1, 29}, 0), "token id 29 at position 1")
-	golden.Fails(t, try([]int32{1}, -1), "temperature is -1")
-	kiln.NewScope(0).Set(model.Norm.Weight, kiln.Full(kiln.F32, math.NaN(), 8))
-	golden.Fails(t, try([]int32{1}, 0), "not finite")
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		model, _ := load(t, "grouped")
+		golden.Must(t, nn.To(model, d))
+		try := func(prompt []int32, temperature float64) error {
+			_, err := generate(model, 0, prompt, 1, temperature)
+			return err
+		}
+		golden.Fails(t, try(nil, 0), "prompt is empty")
+		golden.Fails(t, try([]int32{1, 29}, 0), "token id 29 at position 1")
+		golden.Fails(t, try([]int32{1}, -1), "temperature is -1")
+		kiln.NewScope(0).Set(model.Norm.Weight, kiln.Full(kiln.F32, math.NaN(), 8))
+		golden.Fails(t, try([]int32{1}, 0), "not finite")
+	})
 }
 
 func runsOf(ids []int32, length int) iter.Seq2[[]int32, error] {
@@ -107,21 +116,24 @@ func runsOf(ids []int32, length int) iter.Seq2[[]int32, error] {
 }
 
 func TestEvaluateTreatsItsRunsAsOneSequence(t *testing.T) {
-	model, _ := load(t, "grouped")
-	nn.Cast(model, kiln.F64)
-	s := kiln.NewScope(0)
-	for _, length := range []int{2, 1025, 2050} {
-		tokens := s.Integers(29, 1, length)
-		for _, runLength := range []int{7, 5000} {
-			loss, predicted, err := model.Evaluate(s, runsOf(kiln.Values[int32](tokens), runLength))
-			golden.Must(t, err)
-			if want := model.Loss(s, tokens).Item(); math.Abs(loss-want) > 1e-12 || predicted != length-1 {
-				t.Errorf("%d tokens in runs of %d: loss %v over %d, want %v", length, runLength, loss, predicted, want)
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		model, _ := load(t, "grouped")
+		nn.Cast(model, kiln.F64)
+		golden.Must(t, nn.To(model, d))
+		s := kiln.NewScope(0)
+		for _, length := range tensortest.Scaled(d, []int{2, 1025, 2050}, []int{2, 1026}) {
+			tokens := s.Integers(29, 1, length)
+			for _, runLength := range []int{7, 5000} {
+				loss, predicted, err := model.Evaluate(s, runsOf(kiln.Values[int32](tokens), runLength))
+				tensortest.Must(err)
+				if want := model.Loss(s, tokens).Item(); math.Abs(loss-want) > 1e-12 || predicted != length-1 {
+					t.Errorf("%d tokens in runs of %d: loss %v over %d, want %v", length, runLength, loss, predicted, want)
+				}
 			}
 		}
-	}
-	_, _, err := model.Evaluate(s, runsOf([]int32{1}, 1))
-	golden.Fails(t, err, "at least 2 tokens")
-	_, _, err = model.Evaluate(s, runsOf(append(make([]int32, 1500), -1), 100))
-	golden.Fails(t, err, "token id -1 at position 1500")
+		_, _, err := model.Evaluate(s, runsOf([]int32{1}, 1))
+		golden.Fails(t, err, "at least 2 tokens")
+		_, _, err = model.Evaluate(s, runsOf(append(make([]int32, 1500), -1), 100))
+		golden.Fails(t, err, "token id -1 at position 1500")
+	})
 }

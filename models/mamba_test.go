@@ -28,9 +28,10 @@ func load(t *testing.T, name string) (*models.Mamba, golden.Vectors) {
 func TestMambaMatchesTheReference(t *testing.T) {
 	for _, name := range testModels {
 		t.Run(name, func(t *testing.T) {
-			golden.EachPrecision(t, func(t *testing.T, dtype kiln.DType, tolerance float64) {
+			golden.EachPrecision(t, func(t *testing.T, d *kiln.Device, dtype kiln.DType, tolerance float64) {
 				model, want := load(t, name)
 				nn.Cast(model, dtype)
+				golden.Must(t, nn.To(model, d))
 				s, tokens, params := kiln.NewScope(0), want["tokens"], nn.Params(model)
 
 				logits, state := model.Forward(s, tokens.Slice(1, 0, tokens.Dim(1)-1), nil)

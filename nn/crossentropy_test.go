@@ -57,30 +57,27 @@ func randomClassification(classes int, positions ...int) (logits, targets *kiln.
 }
 
 func TestCrossEntropyMatchesLoops(t *testing.T) {
-	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
-		for _, c := range []struct {
-			logits, targets kiln.DType
-			classes         int
-			positions       []int
-		}{
-			{kiln.F32, kiln.I32, 1, []int{3}},
-			{kiln.F32, kiln.I64, 2, []int{37}},
-			{kiln.F32, kiln.U8, 256, []int{2, 5}},
-			{kiln.F32, kiln.I32, 7, nil},
-			{kiln.F32, kiln.I32, 7, []int{0, 3}},
-			{kiln.F32, kiln.I64, 128_003, []int{2}},
-			{kiln.F64, kiln.I32, 45, []int{19}},
-			{kiln.BF16, kiln.I64, 100, []int{5}},
-			{kiln.F16, kiln.I32, 33, []int{5}},
-		} {
-			t.Run(fmt.Sprint(c), func(t *testing.T) {
-				logits, targets := randomClassification(c.classes, c.positions...)
-				logits, targets = logits.Cast(c.logits), targets.Cast(c.targets)
-				tensortest.MatchesLoops(t, d, crossEntropy, crossEntropyLoops, logits, targets)
-				if got, want := nn.CrossEntropy(logits, targets).DType(), max(c.logits, kiln.F32); got != want {
-					t.Errorf("the losses are %v, want %v", got, want)
-				}
-			})
+	type lossCase struct {
+		logits, targets kiln.DType
+		classes         int
+		positions       []int
+	}
+	tensortest.EachCase(t, []lossCase{
+		{kiln.F32, kiln.I32, 1, []int{3}},
+		{kiln.F32, kiln.I64, 2, []int{37}},
+		{kiln.F32, kiln.U8, 256, []int{2, 5}},
+		{kiln.F32, kiln.I32, 7, nil},
+		{kiln.F32, kiln.I32, 7, []int{0, 3}},
+		{kiln.F32, kiln.I64, 128_003, []int{2}},
+		{kiln.F64, kiln.I32, 45, []int{19}},
+		{kiln.BF16, kiln.I64, 100, []int{5}},
+		{kiln.F16, kiln.I32, 33, []int{5}},
+	}, func(t *testing.T, d *kiln.Device, c lossCase) {
+		logits, targets := randomClassification(c.classes, c.positions...)
+		logits, targets = logits.Cast(c.logits), targets.Cast(c.targets)
+		tensortest.MatchesLoops(t, d, crossEntropy, crossEntropyLoops, logits, targets)
+		if got, want := nn.CrossEntropy(logits, targets).DType(), max(c.logits, kiln.F32); got != want {
+			t.Errorf("the losses are %v, want %v", got, want)
 		}
 	})
 }

@@ -10,9 +10,11 @@ import (
 )
 
 func TestLinearMapsTheLastAxis(t *testing.T) {
-	l := nn.Linear{Weight: kiln.NewVar(kiln.FromSlice([]float32{1, 2, 3, 4, 5, 6}, 2, 3)), Bias: variable(10, 20)}
-	y := l.Forward(kiln.NewScope(0), kiln.FromSlice([]float32{1, 0, -1, 0, 1, 0}, 2, 1, 3))
-	tensortest.Close(t, "y", y, kiln.FromSlice([]float32{8, 18, 12, 25}, 2, 1, 2), 0)
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		l := nn.Linear{Weight: kiln.NewVar(kiln.FromSlice([]float32{1, 2, 3, 4, 5, 6}, 2, 3)), Bias: variable(10, 20)}
+		y := l.Forward(kiln.NewScope(0).On(d), kiln.FromSlice([]float32{1, 0, -1, 0, 1, 0}, 2, 1, 3))
+		tensortest.Close(t, "y", y, kiln.FromSlice([]float32{8, 18, 12, 25}, 2, 1, 2), 0)
+	})
 }
 
 func TestLinearStartsUniformInItsFanIn(t *testing.T) {
@@ -24,16 +26,20 @@ func TestLinearStartsUniformInItsFanIn(t *testing.T) {
 }
 
 func TestEmbeddingSumsTheGradientsOfRepeatedIDs(t *testing.T) {
-	s := kiln.NewScope(0)
-	e := nn.NewEmbedding(s, 3, 2)
-	_, grads := s.Grad(nn.Params(e).Vars(), func(s *kiln.Scope) *kiln.Tensor {
-		return e.Forward(s, kiln.FromSlice([]int32{2, 0, 2})).Sum()
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		s := kiln.NewScope(0).On(d)
+		e := nn.NewEmbedding(s, 3, 2)
+		_, grads := s.Grad(nn.Params(e).Vars(), func(s *kiln.Scope) *kiln.Tensor {
+			return e.Forward(s, kiln.FromSlice([]int32{2, 0, 2})).Sum()
+		})
+		tensortest.Close(t, "gradient", grads[0], kiln.FromSlice([]float32{1, 1, 0, 0, 2, 2}, 3, 2), 0)
 	})
-	tensortest.Close(t, "gradient", grads[0], kiln.FromSlice([]float32{1, 1, 0, 0, 2, 2}, 3, 2), 0)
 }
 
 func TestRMSNormLayer(t *testing.T) {
-	n := nn.RMSNorm{Weight: variable(1, 10), Groups: 1, Epsilon: 1e-12}
-	y := n.Forward(kiln.NewScope(0), kiln.FromSlice([]float32{3, 4}))
-	tensortest.Close(t, "y", y, kiln.FromSlice([]float32{0.848528, 11.31371}), 1e-6)
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		n := nn.RMSNorm{Weight: variable(1, 10), Groups: 1, Epsilon: 1e-12}
+		y := n.Forward(kiln.NewScope(0).On(d), kiln.FromSlice([]float32{3, 4}))
+		tensortest.Close(t, "y", y, kiln.FromSlice([]float32{0.848528, 11.31371}), 1e-6)
+	})
 }

@@ -72,25 +72,21 @@ func (c normCase) loops(in, outGrads [][]float64) (out, grads [][]float64) {
 }
 
 func TestGatedRMSNormMatchesLoops(t *testing.T) {
-	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
-		for _, c := range []normCase{
-			{70, 1, 128, kiln.F32, noGate, kiln.F32},
-			{33, 3, 37, kiln.F32, kiln.F32, kiln.F32},
-			{2100, 2, 3, kiln.F32, kiln.F32, kiln.F32},
-			{1, 1, 4099, kiln.F32, kiln.F32, kiln.F32},
-			{5, 4, 1, kiln.F32, noGate, kiln.F32},
-			{0, 2, 5, kiln.F32, kiln.F32, kiln.F32},
-			{40, 2, 21, kiln.F64, kiln.F64, kiln.F64},
-			{40, 2, 21, kiln.BF16, kiln.BF16, kiln.BF16},
-			{40, 1, 50, kiln.F16, noGate, kiln.F32},
-			{7, 1, 50, kiln.F32, kiln.F64, kiln.BF16},
-		} {
-			t.Run(fmt.Sprint(c), func(t *testing.T) {
-				tensortest.MatchesLoops(t, d, c.call, c.loops, c.inputs()...)
-				if got := c.call(c.inputs())[0].DType(); got != c.x {
-					t.Errorf("the result is %v, want %v", got, c.x)
-				}
-			})
+	tensortest.EachCase(t, []normCase{
+		{70, 1, 128, kiln.F32, noGate, kiln.F32},
+		{33, 3, 37, kiln.F32, kiln.F32, kiln.F32},
+		{2100, 2, 3, kiln.F32, kiln.F32, kiln.F32},
+		{1, 1, 4099, kiln.F32, kiln.F32, kiln.F32},
+		{5, 4, 1, kiln.F32, noGate, kiln.F32},
+		{0, 2, 5, kiln.F32, kiln.F32, kiln.F32},
+		{40, 2, 21, kiln.F64, kiln.F64, kiln.F64},
+		{40, 2, 21, kiln.BF16, kiln.BF16, kiln.BF16},
+		{40, 1, 50, kiln.F16, noGate, kiln.F32},
+		{7, 1, 50, kiln.F32, kiln.F64, kiln.BF16},
+	}, func(t *testing.T, d *kiln.Device, c normCase) {
+		tensortest.MatchesLoops(t, d, c.call, c.loops, c.inputs()...)
+		if got := c.call(c.inputs())[0].DType(); got != c.x {
+			t.Errorf("the result is %v, want %v", got, c.x)
 		}
 	})
 }

@@ -14,29 +14,28 @@ import (
 
 type stepFunc = func(s *kiln.Scope, grads ...*kiln.Tensor) []*kiln.Tensor
 
-func plainAndCompiled(t *testing.T, test func(t *testing.T, stepOf func(*optim.AdamW) stepFunc)) {
+func plainAndCompiled(t *testing.T, d *kiln.Device, test func(t *testing.T, stepOf func(*optim.AdamW) stepFunc)) {
 	plain := func(opt *optim.AdamW) stepFunc {
 		return func(s *kiln.Scope, grads ...*kiln.Tensor) []*kiln.Tensor { return []*kiln.Tensor{opt.Step(s, grads)} }
 	}
-	t.Run("plain", func(t *testing.T) { test(t, plain) })
-	t.Run("compiled", func(t *testing.T) {
-		test(t, func(opt *optim.AdamW) stepFunc { return kiln.Compile(plain(opt)) })
-	})
+	compiled := func(opt *optim.AdamW) stepFunc { return kiln.Compile(plain(opt)) }
+	t.Run("plain", func(t *testing.T) { tensortest.Run(t, d, func() { test(t, plain) }) })
+	t.Run("compiled", func(t *testing.T) { tensortest.Run(t, d, func() { test(t, compiled) }) })
 }
 
 func TestAdamWFollowsPyTorch(t *testing.T) {
 	v := golden.Read(t, "testdata/adamw.safetensors")
-	golden.EachPrecision(t, func(t *testing.T, dtype kiln.DType, tolerance float64) {
-		plainAndCompiled(t, func(t *testing.T, stepOf func(*optim.AdamW) stepFunc) {
+	golden.EachPrecision(t, func(t *testing.T, d *kiln.Device, dtype kiln.DType, tolerance float64) {
+		plainAndCompiled(t, d, func(t *testing.T, stepOf func(*optim.AdamW) stepFunc) {
 			params := nn.Params(struct{ Matrix, Vector *kiln.Var }{
-				kiln.NewVar(v["start.matrix"].Cast(dtype)), kiln.NewVar(v["start.vector"].Cast(dtype)),
+				kiln.NewVar(v["start.matrix"].Cast(dtype).To(d)), kiln.NewVar(v["start.vector"].Cast(dtype).To(d)),
 			})
 			options := optim.Options{
 				Rate: 0.05, Betas: [2]float64{0.8, 0.95}, Epsilon: 1e-6, WeightDecay: 0.1, MaxGradNorm: 1,
 				Schedule: optim.WarmupCosine(3, 12, 0.1),
 				Groups:   []optim.Group{{Params: params[1:], RateScale: 0.5}},
 			}
-			s, opt := kiln.NewScope(0), optim.NewAdamW(params, options)
+			s, opt := kiln.NewScope(0).On(d), optim.NewAdamW(params, options)
 			step := stepOf(opt)
 			for i := range 12 {
 				if i == 7 { // carry on in a new optimiser, as after a checkpoint
@@ -60,32 +59,36 @@ func zeros(dtype kiln.DType) nn.ParamList {
 
 // With a constant gradient, each step of Adam moves a parameter by the learning rate.
 func TestSetRateReachesTheNextStep(t *testing.T) {
-	plainAndCompiled(t, func(t *testing.T, stepOf func(*optim.AdamW) stepFunc) {
-		for _, dtype := range []kiln.DType{kiln.F32, kiln.BF16} {
-			s, params := kiln.NewScope(0), zeros(dtype)
-			opt := optim.NewAdamW(params, optim.Options{Rate: 1})
-			step, grad := stepOf(opt), kiln.FromSlice([]float32{3, -5}).Cast(dtype)
-			step(s, grad)
-			opt.SetRate(s, 0.25)
-			step(s, grad)
-			tensortest.Close(t, dtype.String(), params[0].Var.Value(), kiln.FromSlice([]float32{-1.25, 1.25}), 1e-6)
-		}
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		plainAndCompiled(t, d, func(t *testing.T, stepOf func(*optim.AdamW) stepFunc) {
+			for _, dtype := range []kiln.DType{kiln.F32, kiln.BF16} {
+				s, params := kiln.NewScope(0).On(d), zeros(dtype)
+				opt := optim.NewAdamW(params, optim.Options{Rate: 1})
+				step, grad := stepOf(opt), kiln.FromSlice([]float32{3, -5}).Cast(dtype)
+				step(s, grad)
+				opt.SetRate(s, 0.25)
+				step(s, grad)
+				tensortest.Close(t, dtype.String(), params[0].Var.Value(), kiln.FromSlice([]float32{-1.25, 1.25}), 1e-6)
+			}
+		})
 	})
 }
 
 func TestNonFiniteGradientChangesNothing(t *testing.T) {
-	plainAndCompiled(t, func(t *testing.T, stepOf func(*optim.AdamW) stepFunc) {
-		s, params := kiln.NewScope(0), zeros(kiln.F64)
-		opt := optim.NewAdamW(params, optim.Options{})
-		step, all := stepOf(opt), append(opt.State(), params...)
-		step(s, kiln.Ones(kiln.F64, 2))
-		before := all.Values()
-		for _, bad := range []float64{math.NaN(), math.Inf(-1)} {
-			golden.Fails(t, kiln.Try(func() { step(s, kiln.FromSlice([]float64{1, bad})) }), "gradients are not finite")
-		}
-		for name, after := range all.Values() {
-			tensortest.Close(t, name, after, before[name], 0)
-		}
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		plainAndCompiled(t, d, func(t *testing.T, stepOf func(*optim.AdamW) stepFunc) {
+			s, params := kiln.NewScope(0).On(d), zeros(kiln.F32)
+			opt := optim.NewAdamW(params, optim.Options{})
+			step, all := stepOf(opt), append(opt.State(), params...)
+			step(s, kiln.Ones(kiln.F32, 2))
+			before := all.Values()
+			for _, bad := range []float64{math.NaN(), math.Inf(-1)} {
+				golden.Fails(t, kiln.Try(func() { step(s, kiln.FromSlice([]float32{1, float32(bad)})) }), "gradients are not finite")
+			}
+			for name, after := range all.Values() {
+				tensortest.Close(t, name, after, before[name], 0)
+			}
+		})
 	})
 }
 

@@ -98,28 +98,26 @@ func (c convCase) loops(in, outGrads [][]float64) (out, grads [][]float64) {
 }
 
 func TestCausalConvMatchesLoops(t *testing.T) {
-	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
-		for _, c := range []convCase{
-			{2, 203, 37, 4, convF32},
-			{1, 128, 16, 4, convBare},
-			{1, 9, 1100, 3, convF32},
-			{3, 1, 40, 4, convF32},
-			{2, 2, 5, 4, convBare},
-			{1, 17, 5, 4, convF32},
-			{2, 0, 5, 4, convF32},
-			{0, 6, 5, 4, convF32},
-			{2, 6, 0, 4, convF32},
-			{2, 70, 3, 1, convF32},
-			{2, 70, 1, 2, convF32},
-			{1, 330, 3, 19, convF32},
-			{1, 20, 2, 200, convF32},
-			{2, 71, 11, 4, convF64},
-			{2, 71, 19, 4, convDTypes{kiln.BF16, kiln.BF16, kiln.BF16, convAbsent}},
-			{2, 2, 19, 4, convDTypes{kiln.F16, kiln.F32, convAbsent, kiln.F32}},
-			{2, 7, 19, 3, convDTypes{kiln.F32, kiln.F16, kiln.F64, kiln.BF16}},
-		} {
-			t.Run(fmt.Sprint(c), func(t *testing.T) { tensortest.MatchesLoops(t, d, causalConv, c.loops, c.inputs()...) })
-		}
+	tensortest.EachCase(t, []convCase{
+		{2, 203, 37, 4, convF32},
+		{1, 128, 16, 4, convBare},
+		{1, 9, 1100, 3, convF32},
+		{3, 1, 40, 4, convF32},
+		{2, 2, 5, 4, convBare},
+		{1, 17, 5, 4, convF32},
+		{2, 0, 5, 4, convF32},
+		{0, 6, 5, 4, convF32},
+		{2, 6, 0, 4, convF32},
+		{2, 70, 3, 1, convF32},
+		{2, 70, 1, 2, convF32},
+		{1, 330, 3, 19, convF32},
+		{1, 20, 2, 200, convF32},
+		{2, 71, 11, 4, convF64},
+		{2, 71, 19, 4, convDTypes{kiln.BF16, kiln.BF16, kiln.BF16, convAbsent}},
+		{2, 2, 19, 4, convDTypes{kiln.F16, kiln.F32, convAbsent, kiln.F32}},
+		{2, 7, 19, 3, convDTypes{kiln.F32, kiln.F16, kiln.F64, kiln.BF16}},
+	}, func(t *testing.T, d *kiln.Device, c convCase) {
+		tensortest.MatchesLoops(t, d, causalConv, c.loops, c.inputs()...)
 	})
 }
 

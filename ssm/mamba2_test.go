@@ -45,7 +45,7 @@ func feed(s *kiln.Scope, block *ssm.Mamba2, u *kiln.Tensor, state *ssm.Mamba2Sta
 
 func TestMamba2MatchesTheReferenceInAnyPieces(t *testing.T) {
 	v := golden.Read(t, "testdata/mamba2.safetensors")
-	golden.EachPrecision(t, func(t *testing.T, dtype kiln.DType, tolerance float64) {
+	golden.EachPrecision(t, func(t *testing.T, d *kiln.Device, dtype kiln.DType, tolerance float64) {
 		like := func(name string) *kiln.Var { return kiln.NewVar(kiln.Zeros(dtype, v["in."+name].Shape()...)) }
 		in := &struct {
 			*ssm.Mamba2
@@ -60,7 +60,7 @@ func TestMamba2MatchesTheReferenceInAnyPieces(t *testing.T) {
 				y, state := feed(s, in.Mamba2, s.Get(in.U), &ssm.Mamba2State{Conv: s.Get(in.Conv), SSM: s.Get(in.SSM)}, lengths)
 				return golden.Vectors{"y": y, "conv": state.Conv, "ssm": state.SSM}
 			}
-			s := kiln.NewScope(0)
+			s := kiln.NewScope(0).On(d)
 			for name, got := range outputs(s) {
 				tensortest.Close(t, fmt.Sprint(name, lengths), got, v["out."+name], tolerance)
 			}
@@ -79,17 +79,19 @@ func TestMamba2MatchesTheReferenceInAnyPieces(t *testing.T) {
 }
 
 func TestMamba2KeepsItsStateWideIn16Bits(t *testing.T) {
-	s, block := kiln.NewScope(0), smallBlock()
-	u := s.Normal(kiln.F32, 2, 9, 6)
-	want, _ := block.Forward(s, u, nil)
-	nn.Cast(block, kiln.BF16)
-	for _, lengths := range [][]int{{1, 8}, {8, 1}} {
-		y, state := feed(s, block, u.Cast(kiln.BF16), nil, lengths)
-		if y.DType() != kiln.BF16 || state.SSM.DType() != kiln.F32 {
-			t.Errorf("the output is %v and the state %v, want bf16 and f32", y.DType(), state.SSM.DType())
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		s, block := kiln.NewScope(0).On(d), smallBlock()
+		u := s.Normal(kiln.F32, 2, 9, 6)
+		want, _ := block.Forward(s, u, nil)
+		nn.Cast(block, kiln.BF16)
+		for _, lengths := range [][]int{{1, 8}, {8, 1}} {
+			y, state := feed(s, block, u.Cast(kiln.BF16), nil, lengths)
+			if y.DType() != kiln.BF16 || state.SSM.DType() != kiln.F32 {
+				t.Errorf("the output is %v and the state %v, want bf16 and f32", y.DType(), state.SSM.DType())
+			}
+			tensortest.Close(t, "y", y, want, 0.03)
 		}
-		tensortest.Close(t, "y", y, want, 0.03)
-	}
+	})
 }
 
 func TestMamba2StartsInTheOfficialRanges(t *testing.T) {

@@ -3,12 +3,12 @@ package ssm
 import (
 	"fmt"
 	"math"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/tensortest"
 )
 
 // scanRunner solves scanProblems through the public API.
@@ -18,14 +18,10 @@ type scanRunner struct {
 	dtype  kiln.DType
 }
 
-// eachScanRunner runs a test in f32 with the kernels of each instruction set,
+// eachScanRunner runs a test in f32 with the kernels of each device,
 // and with the definition.
 func eachScanRunner(t *testing.T, test func(r scanRunner)) {
-	for _, name := range []string{"cpu:avx512", "cpu:avx2", "cpu:interp"} {
-		if device, err := kiln.OpenDevice(name); err == nil {
-			t.Run(name, func(t *testing.T) { test(scanRunner{t, device, kiln.F32}) })
-		}
-	}
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) { test(scanRunner{t, d, kiln.F32}) })
 	t.Run("definition", func(t *testing.T) {
 		r := fastestScanRunner(t)
 		r.device = r.device.Unkerneled()
@@ -45,10 +41,8 @@ func (r scanRunner) tensor(values []float64, shape []int) *kiln.Tensor {
 	if values == nil {
 		return nil
 	}
-	t := kiln.FromSlice(values, shape...).Cast(r.dtype).To(r.device)
-	if err := kiln.Eval(t); err != nil {
-		r.Fatal(err)
-	}
+	t := tensortest.OnHost(kiln.FromSlice(values, shape...).Cast(r.dtype)).To(r.device)
+	tensortest.Eval(t)
 	return t
 }
 
@@ -84,9 +78,7 @@ func (r scanRunner) solve(p scanProblem, wanted ...int) (y, state *kiln.Tensor, 
 		y, state = callSSD(in)
 		return []*kiln.Tensor{y, state}
 	}, tracked, outGrads)
-	if err := kiln.Eval(append(found, y, state)...); err != nil {
-		r.Fatal(err)
-	}
+	tensortest.Eval(append(found, y, state)...)
 	for i, operand := range operands {
 		grads[operand] = found[i]
 	}
@@ -119,7 +111,7 @@ func (r scanRunner) near(name string, got *kiln.Tensor, want []float64) {
 	for _, w := range want {
 		largest = max(largest, math.Abs(w))
 	}
-	values := kiln.Values[float64](got)
+	values := tensortest.Values(got)
 	if len(values) != len(want) {
 		r.Fatalf("%s has shape %v, want %d elements", name, got.Shape(), len(want))
 	}
@@ -180,20 +172,23 @@ func TestSSDWithoutOptionalInputsOrGradients(t *testing.T) {
 }
 
 func TestSSDComputesEachGradientAlone(t *testing.T) {
-	r, p := fastestScanRunner(t), randomScan(1, 40, 4, 5, 1, 7)
-	for operand := range scanOperands {
-		r.check(p, operand)
-	}
-	r.check(p, scanX, scanB, scanState)
+	eachScanRunner(t, func(r scanRunner) {
+		p := randomScan(1, 40, 4, 5, 1, 7)
+		for operand := range scanOperands {
+			r.check(p, operand)
+		}
+		r.check(p, scanX, scanB, scanState)
+	})
 }
 
 func TestSSDOfEmptyTensors(t *testing.T) {
-	r := fastestScanRunner(t)
-	r.check(randomScan(2, 0, 2, 3, 1, 4))
-	r.check(randomScan(0, 5, 2, 3, 1, 4))
-	r.check(randomScan(2, 5, 0, 3, 1, 4))
-	r.check(randomScan(2, 5, 2, 0, 1, 4))
-	r.check(randomScan(2, 5, 2, 3, 1, 0))
+	eachScanRunner(t, func(r scanRunner) {
+		r.check(randomScan(2, 0, 2, 3, 1, 4))
+		r.check(randomScan(0, 5, 2, 3, 1, 4))
+		r.check(randomScan(2, 5, 0, 3, 1, 4))
+		r.check(randomScan(2, 5, 2, 0, 1, 4))
+		r.check(randomScan(2, 5, 2, 3, 1, 0))
+	})
 }
 
 // The backward kernel cannot hold all the states of this sequence at once.
@@ -264,7 +259,7 @@ func TestSSDDerivativesMatchFiniteDifferences(t *testing.T) {
 		_, grads := kiln.Grad(f, in[:]...)
 		for operand, grad := range grads {
 			direction, got := p.zeros(operand), 0.0
-			for i, g := range kiln.Values[float64](grad) {
+			for i, g := range tensortest.Values(grad) {
 				direction[i] = math.Sin(float64(i + 1))
 				got += g * direction[i]
 			}
@@ -301,22 +296,22 @@ func TestSSDResumesFromItsState(t *testing.T) {
 }
 
 func TestSSDGivesTheSameBitsOnAnyNumberOfThreads(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
-	r, p := fastestScanRunner(t), randomScan(2, 130, 16, 16, 1, 24)
-	var first []byte
-	for _, threads := range []int{1, 2, 5} {
-		runtime.GOMAXPROCS(threads)
-		y, state, grads := r.solve(p)
-		var bits []byte
-		for _, result := range append(grads[:], y, state) {
-			bits = append(bits, result.Bytes()...)
-		}
-		if first == nil {
-			first = bits
-		} else if !slices.Equal(bits, first) {
-			t.Errorf("results on %d threads differ from those on one", threads)
-		}
-	}
+	eachScanRunner(t, func(r scanRunner) {
+		p := randomScan(2, 130, tensortest.Scaled(r.device, 16, 3), 16, 1, 24)
+		var first []byte
+		tensortest.AtThreadCounts(r.device, []int{1, 2, 5}, func(threads int) {
+			y, state, grads := r.solve(p)
+			var bits []byte
+			for _, result := range append(grads[:], y, state) {
+				bits = append(bits, result.Bytes()...)
+			}
+			if first == nil {
+				first = bits
+			} else if !slices.Equal(bits, first) {
+				r.Errorf("results on %d threads differ from those on one", threads)
+			}
+		})
+	})
 }
 
 func TestSSDRejectsBadInputs(t *testing.T) {

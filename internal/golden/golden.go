@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/tensortest"
 	"github.com/kiln/kiln/tensorio"
 )
 
@@ -33,10 +34,12 @@ func (v Vectors) Under(prefix string) Vectors {
 	return under
 }
 
-// EachPrecision runs a subtest in f32 and in f64, with the tolerance that rounding calls for.
-func EachPrecision(t *testing.T, test func(t *testing.T, dtype kiln.DType, tolerance float64)) {
-	t.Run("f32", func(t *testing.T) { test(t, kiln.F32, 2e-5) })
-	t.Run("f64", func(t *testing.T) { test(t, kiln.F64, 1e-12) })
+// EachPrecision runs a subtest on each device in f32 and in f64, with the tolerance that rounding calls for.
+func EachPrecision(t *testing.T, test func(t *testing.T, d *kiln.Device, dtype kiln.DType, tolerance float64)) {
+	tolerances := map[kiln.DType]float64{kiln.F32: 2e-5, kiln.F64: 1e-12}
+	tensortest.EachCase(t, []kiln.DType{kiln.F32, kiln.F64}, func(t *testing.T, d *kiln.Device, dtype kiln.DType) {
+		test(t, d, dtype, tolerances[dtype])
+	})
 }
 
 // Fails requires an error whose message contains each of the phrases.

@@ -3,7 +3,6 @@ package tensortest
 import (
 	"fmt"
 	"math/rand/v2"
-	"runtime"
 	"slices"
 	"testing"
 
@@ -49,11 +48,7 @@ func KeepsItsBits(t testing.TB, d *kiln.Device, f Function, inputs ...*kiln.Tens
 	}
 	same("among other ops", func(in []*kiln.Tensor) []*kiln.Tensor { return disguised(f(disguised(in))) })
 
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
-	for _, threads := range []int{1, 5} {
-		runtime.GOMAXPROCS(threads)
-		same(fmt.Sprintf("on %d threads", threads), f)
-	}
+	AtThreadCounts(d, []int{1, 5}, func(threads int) { same(fmt.Sprintf("on %d threads", threads), f) })
 
 	for n, i := range floats {
 		alone := results(d, f, inputs, seeds, []int{i})[len(seeds)]
@@ -93,7 +88,9 @@ func disguised(tensors []*kiln.Tensor) []*kiln.Tensor {
 
 // results returns the outputs of f on a device, followed by the wanted gradients.
 func results(d *kiln.Device, f Function, inputs, seeds []*kiln.Tensor, wanted []int) []*kiln.Tensor {
-	return withGradients(f, placed(d, inputs), placed(d, seeds), wanted)
+	all := withGradients(f, placed(d, inputs), placed(d, seeds), wanted)
+	Eval(all...)
+	return all
 }
 
 func withGradients(f Function, inputs, seeds []*kiln.Tensor, wanted []int) []*kiln.Tensor {
@@ -141,7 +138,7 @@ func placed(d *kiln.Device, tensors []*kiln.Tensor) []*kiln.Tensor {
 	copies := make([]*kiln.Tensor, len(tensors))
 	for i, x := range tensors {
 		if x != nil {
-			copies[i] = kiln.FromBytes(x.DType(), x.Bytes(), x.Shape()...).To(d)
+			copies[i] = OnHost(x).To(d)
 		}
 	}
 	return copies
@@ -151,7 +148,7 @@ func valuesOf(tensors []*kiln.Tensor) [][]float64 {
 	values := make([][]float64, len(tensors))
 	for i, x := range tensors {
 		if x != nil {
-			values[i] = kiln.Values[float64](x)
+			values[i] = Values(x)
 		}
 	}
 	return values

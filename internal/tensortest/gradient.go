@@ -75,9 +75,10 @@ func gradientOf(f Function, n int) Function {
 
 // dot returns the sum of the products of all elements, and that of their magnitudes.
 func dot(xs, ys []*kiln.Tensor) (sum, size float64) {
+	Eval(xs...)
 	for i, x := range xs {
-		y := kiln.Values[float64](ys[i])
-		for j, value := range kiln.Values[float64](x) {
+		y := Values(ys[i])
+		for j, value := range Values(x) {
 			sum, size = sum+value*y[j], size+math.Abs(value*y[j])
 		}
 	}

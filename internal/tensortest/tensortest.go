@@ -1,31 +1,22 @@
-// Package tensortest holds assertions about tensors and their gradients.
+// Package tensortest runs a test on every device, and holds assertions about
+// tensors and their gradients.
 package tensortest
 
 import (
 	"bytes"
 	"math"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/kiln/kiln"
 )
-
-// EachDevice runs a subtest on every device that this machine has.
-func EachDevice(t *testing.T, test func(t *testing.T, d *kiln.Device)) {
-	for _, info := range kiln.Devices() {
-		if d, err := kiln.OpenDevice(info.Name); err == nil {
-			t.Run(strings.TrimPrefix(info.Name, "cpu:"), func(t *testing.T) { test(t, d) })
-		}
-	}
-}
 
 // Close requires each element of got to differ from want's by at most tolerance
 // times want's largest finite magnitude. NaNs and infinities must match.
 func Close(t testing.TB, name string, got, want *kiln.Tensor, tolerance float64) {
 	t.Helper()
 	var scale float64
-	for _, w := range kiln.Values[float64](want) {
+	for _, w := range Values(want) {
 		if !math.IsNaN(w) && !math.IsInf(w, 0) {
 			scale = max(scale, math.Abs(w))
 		}
@@ -46,7 +37,7 @@ func within(t testing.TB, name string, got, want *kiln.Tensor, allowed func(want
 		t.Errorf("%s has shape %v, want %v", name, got.Shape(), want.Shape())
 		return
 	}
-	gots, wants := kiln.Values[float64](got), kiln.Values[float64](want)
+	gots, wants := Values(got), Values(want)
 	var wrong []int
 	for i, w := range wants {
 		g := gots[i]
@@ -70,7 +61,7 @@ func Identical(t testing.TB, name string, got, want *kiln.Tensor) {
 	gots, wants, size := got.Bytes(), want.Bytes(), want.DType().Size()
 	for i := range want.Size() {
 		if g, w := gots[i*size:][:size], wants[i*size:][:size]; !bytes.Equal(g, w) {
-			t.Errorf("%s: element %d is %v (bytes %x), want %v (bytes %x)", name, i, kiln.Values[float64](got)[i], g, kiln.Values[float64](want)[i], w)
+			t.Errorf("%s: element %d is %v (bytes %x), want %v (bytes %x)", name, i, Values(got)[i], g, Values(want)[i], w)
 			return
 		}
 	}
