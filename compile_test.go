@@ -91,12 +91,13 @@ func TestWarmStepAllocatesOnlyWhatItReturns(t *testing.T) {
 			train(s, x, y)
 		}
 		kiln.ResetPeak()
+		train(s, x, y)
 		before := kiln.ReadStats()
 		// A GPU's driver allocates on the host as it likes.
 		if allocations := testing.AllocsPerRun(50, func() { train(s, x, y) }); allocations > 2 && !tensortest.IsGPU(d) {
 			t.Errorf("a step made %v allocations, want a tensor and its memory", allocations)
 		}
-		if after := kiln.ReadStats(); after.PeakBytes != before.LiveBytes || after.Kernels != before.Kernels {
+		if after := kiln.ReadStats(); after.PeakBytes != before.PeakBytes || after.Kernels != before.Kernels {
 			t.Errorf("a warm step took memory or compiled: %+v, then %+v", before, after)
 		}
 	})
@@ -113,8 +114,8 @@ func TestUpdatesAreInPlace(t *testing.T) {
 			train(s, x, y)
 		}
 		kiln.ResetPeak()
-		if held := kiln.ReadStats().LiveBytes - before; held > 4*weightBytes {
-			t.Errorf("a weight, its momentum and its gradient hold %d bytes", held)
+		if held := kiln.ReadStats().LiveBytes - before; held > 5*weightBytes/2 {
+			t.Errorf("a weight and its momentum hold %d bytes", held)
 		}
 		train(s, x, y)
 	})

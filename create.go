@@ -73,10 +73,10 @@ func scalar(op string, t DType, value float64) *Tensor {
 }
 
 func integerScalar(op string, t DType, value int64) *Tensor {
-	if t == I32 && value != int64(int32(value)) {
+	if t == I32 && value != int64(int32(value)) || t == U8 && value != int64(uint8(value)) {
 		panic(errs.New(op, "%d does not fit in %v", value, t))
 	}
-	return scalarOf(t, uint64(value))
+	return scalarOf(t.Computed(), uint64(value))
 }
 
 func scalarOf(t DType, bits uint64) *Tensor {

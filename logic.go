@@ -9,6 +9,9 @@ import (
 
 func (t *Tensor) compare(name string, y Operand, f func(kernel.Value, kernel.Operand) kernel.Value) *Tensor {
 	dt := promote(name, t, y)
+	if dt == U8 {
+		dt = I32 // so that any number can be compared with
+	}
 	other := operand(name, y, dt)
 	if dt.IsFloat() {
 		other = other.Cast(dt) // so that a 16-bit 0.1 equals 0.1

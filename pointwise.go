@@ -61,7 +61,7 @@ func operand(op string, x Operand, t DType) *Tensor {
 		n = 1
 	}
 	if t.IsInteger() {
-		return integerScalar(op, t.Computed(), n)
+		return integerScalar(op, t, n)
 	}
 	return Scalar(t.Computed(), float64(n))
 }

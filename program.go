@@ -159,9 +159,7 @@ func (p *program) borrow() (w *workspace) {
 	}
 	p.mu.Unlock()
 	if w == nil {
-		frame, err := p.plan.NewFrame()
-		must(err)
-		w = &workspace{Frame: frame}
+		w = &workspace{Frame: p.plan.NewFrame()}
 		w.keyMemory = device.Memory{Ptr: unsafe.Pointer(&w.key), Size: I64.Size()}
 	}
 	return w

@@ -37,8 +37,14 @@ func (s *Scope) Integers(n int, shape ...int) *Tensor {
 	if n <= 0 || n > math.MaxInt32 {
 		panic(errs.New("integers", "n must be from 1 to 2^31-1, not %d", n))
 	}
-	s.requireDraw("integers", F64, shape)
-	return s.Uniform(F64, shape...).Mul(n).Cast(I32)
+	s.requireDraw("integers", F32, shape)
+	shape = slices.Clone(shape)
+	return record(&graph.Op{
+		Name: "integers", Kind: graph.Indexed, Inputs: []*graph.Node{s.nextKey().node(), scalarOf(I64, uint64(n)).node()},
+		Element: func(k *kernel.Builder, in []*kernel.Buffer, at kernel.Index) kernel.Value {
+			return threefry.Below(in[1].Load(), in[0].Load(), k.Ravel(at, shape...))
+		},
+	}, I32, shape)
 }
 
 // requireDraw checks a draw before it uses up a key.

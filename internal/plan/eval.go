@@ -109,13 +109,10 @@ func (s *Snapshot) frame() (f Frame, err error) {
 		}
 		cache.Add(key, p)
 	}
-	if f, err = p.NewFrame(); err != nil {
-		return f, err
-	}
+	f = p.NewFrame()
 	copy(f.Leaves, s.Memory)
 	for i, n := range s.Roots {
 		if f.Roots[i], err = Alloc(s.Device, n); err != nil {
-			f.Release()
 			return f, err
 		}
 	}

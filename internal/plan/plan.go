@@ -91,25 +91,17 @@ type Frame struct {
 	times  []time.Duration  // of each step, if it is being profiled
 }
 
-// NewFrame allocates what the plan needs beyond its leaves and roots.
-func (p *Plan) NewFrame() (f Frame, err error) {
+// NewFrame returns a frame with no leaves or roots yet.
+func (p *Plan) NewFrame() Frame {
 	slots := make([]*device.Memory, p.leaves+p.roots+1)
-	f = Frame{Leaves: slots[:p.leaves], Roots: slots[p.leaves:][:p.roots], plan: p, slots: slots}
-	if p.arenaBytes > 0 {
-		if slots[len(slots)-1], err = p.device.Alloc(p.arenaBytes); err != nil {
-			return f, errs.New("alloc", "intermediate values: %v", err)
-		}
-	}
-	return f, nil
+	return Frame{Leaves: slots[:p.leaves], Roots: slots[p.leaves:][:p.roots], plan: p, slots: slots}
 }
 
 // Release frees the frame's own memory at once.
 func (f *Frame) Release() {
-	for _, own := range [][]*device.Memory{f.copies, f.slots[len(f.slots)-1:]} {
-		for _, m := range own {
-			if m != nil {
-				f.plan.device.Free(m)
-			}
+	for _, m := range f.copies {
+		if m != nil {
+			f.plan.device.Free(m)
 		}
 	}
 }
@@ -117,6 +109,15 @@ func (f *Frame) Release() {
 // Run computes the roots. It stops at the first step that meets bad data.
 func (f *Frame) Run(scalars []uint64) error {
 	p := f.plan
+	// The arena is borrowed for each run, so that idle plans hold no memory.
+	if p.arenaBytes > 0 {
+		arena, err := p.device.Alloc(p.arenaBytes)
+		if err != nil {
+			return errs.New("alloc", "intermediate values: %v", err)
+		}
+		defer p.device.Free(arena)
+		f.slots[len(f.slots)-1] = arena
+	}
 	err := f.fetchLeaves()
 	if err == nil {
 		err = p.routine.Run(f.slots, scalars, f.times)

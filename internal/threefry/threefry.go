@@ -24,13 +24,25 @@ func Block(key, counter [2]kernel.Value) (a, b kernel.Value) {
 	return a, b
 }
 
-// Uniform returns a float in [0, 1) that t holds exactly, for an I64 key and a
-// position that is not negative.
-func Uniform(t kernel.DType, key, position kernel.Value) kernel.Value {
-	a, b := Block(
+// blockAt is Block for an I64 key and a position that is not negative.
+func blockAt(key, position kernel.Value) (a, b kernel.Value) {
+	return Block(
 		[2]kernel.Value{key.Cast(kernel.I32), key.ShiftRight(32).Cast(kernel.I32)},
 		[2]kernel.Value{position.Cast(kernel.I32), position.Div(int64(1) << 32).Cast(kernel.I32)},
 	)
+}
+
+// Below returns an I64 in [0, n), for n < 2^31: the whole part of n times a
+// 64-bit fraction.
+func Below(n, key, position kernel.Value) kernel.Value {
+	a, b := blockAt(key, position)
+	scaled := func(word kernel.Value) kernel.Value { return word.Cast(kernel.I64).And(int64(1<<32 - 1)).Mul(n) }
+	return scaled(a).Add(scaled(b).ShiftRight(32)).ShiftRight(32)
+}
+
+// Uniform returns a float in [0, 1) that t holds exactly.
+func Uniform(t kernel.DType, key, position kernel.Value) kernel.Value {
+	a, b := blockAt(key, position)
 	fraction := func(word kernel.Value, bits int) kernel.Value {
 		return word.ShiftRight(32 - bits).Cast(t.Computed()).Mul(1 / float64(int64(1)<<bits))
 	}
