@@ -5,6 +5,8 @@ import (
 	"runtime/metrics"
 	"sync"
 	"sync/atomic"
+
+	"github.com/KimMachineGun/automemlimit/memlimit"
 )
 
 var (
@@ -34,6 +36,18 @@ func (a *Allocator) account(bytes int) {
 		peak = totalPeak.Load()
 	}
 }
+
+// HostBudget returns how much memory the process may use: what the machine
+// and the container allow, less a tenth for the system and for what is not counted.
+var HostBudget = sync.OnceValue(func() int {
+	limit := uint64(1 << 47) // an address space
+	for _, provider := range []memlimit.Provider{memlimit.FromCgroup, memlimit.FromSystem} {
+		if bytes, err := provider(); err == nil { // an error means no such limit
+			limit = min(limit, bytes)
+		}
+	}
+	return int(limit - limit/10)
+})
 
 // goMemory returns the bytes that the Go runtime holds, and those of them that
 // a collection has to scan.

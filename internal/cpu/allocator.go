@@ -1,10 +1,7 @@
 package cpu
 
 import (
-	"sync"
 	"unsafe"
-
-	"github.com/KimMachineGun/automemlimit/memlimit"
 
 	"github.com/kiln/kiln/internal/alloc"
 	"github.com/kiln/kiln/internal/device"
@@ -20,7 +17,7 @@ const (
 )
 
 var (
-	large  = alloc.New(alloc.Source{Obtain: mapBlock, Budget: sync.OnceValue(processBudget)})
+	large  = alloc.New(alloc.Source{Obtain: mapBlock, Budget: alloc.HostBudget})
 	mapped int // how many blocks were ever mapped
 )
 
@@ -46,16 +43,4 @@ func mapBlock(size int) (alloc.Region, error) {
 	}
 	mapped++
 	return alloc.Region{Ptr: unsafe.Add(p.start, mapped*stagger%page), Release: p.unmap}, nil
-}
-
-// processBudget returns how much memory the process may use: what the machine
-// and the container allow, less a tenth for the system and for what is not counted.
-func processBudget() int {
-	limit := uint64(1 << 47) // an address space
-	for _, provider := range []memlimit.Provider{memlimit.FromCgroup, memlimit.FromSystem} {
-		if bytes, err := provider(); err == nil { // an error means no such limit
-			limit = min(limit, bytes)
-		}
-	}
-	return int(limit - limit/10)
 }

@@ -17,6 +17,10 @@ type Target struct {
 	ThreadLanes   int  // on a GPU: how many lanes a thread may hold, a power of two
 	SharedBytes   int  // on a GPU: how much memory a task's subgroups may share
 	VendorProduct bool // the device has a routine for products of float matrices
+
+	// Limits that a plan has to respect, or 0.
+	MaxArrays     int // in one kernel, not counting scalars
+	MaxAllocation int // in bytes, a power of two
 }
 
 // SubgroupSize is how many threads of a GPU run in step.

@@ -25,7 +25,8 @@ const (
 
 // layOut gives arrays that are never live together the same part of the arena,
 // and returns its size. The largest are placed first, each as low as it fits.
-func layOut(steps []*step, alignment int) (size int) {
+// The arena is allocated in pieces, and no array crosses from one to the next.
+func layOut(steps []*step, alignment, piece int) (size int) {
 	// The spare bytes keep arrays whose size is a power of two from all falling
 	// on the same cache sets.
 	end := func(s *storage) int { return s.slot + (s.bytes+2*alignment-1)&^(alignment-1) }
@@ -51,6 +52,9 @@ func layOut(steps []*step, alignment int) (size int) {
 			}
 			if other.first <= s.last && s.first <= other.last {
 				s.slot = max(s.slot, end(other))
+				if room := piece - s.slot%piece; s.bytes > room && room < piece {
+					s.slot += room
+				}
 			}
 		}
 		i, _ := slices.BinarySearchFunc(placed, s.slot, func(p *storage, offset int) int { return cmp.Compare(p.slot, offset) })

@@ -100,14 +100,14 @@ func (b *builder) loopToJoin(v *value, sources []source) (*step, *loop) {
 			last = s.value
 		}
 	}
-	if last != nil && last.loop != nil && last.loop.accepts(last.step, v, sources) {
+	if last != nil && last.loop != nil && last.loop.accepts(last.step, v, sources) && b.hasRoom(last.step, sources) {
 		return last.step, last.loop
 	}
 	st := b.steps[len(b.steps)-1]
 	shares := v.size == 1 || slices.ContainsFunc(sources, func(s source) bool {
 		return s.aligned && slices.Contains(st.sources, s)
 	})
-	if st.call == nil && shares && st.loops[0].accepts(st, v, sources) {
+	if st.call == nil && shares && st.loops[0].accepts(st, v, sources) && b.hasRoom(st, sources) {
 		return st, st.loops[0]
 	}
 	return nil, nil

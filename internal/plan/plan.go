@@ -7,7 +7,9 @@
 package plan
 
 import (
+	"cmp"
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -23,10 +25,11 @@ type Plan struct {
 	InPlace []bool
 
 	device        *graph.Device
-	routine       device.Routine // its slots are the leaves, the roots and the arena
+	routine       device.Routine // its slots are the leaves, the roots and the arena's pieces
 	steps         []lowered
 	leaves, roots int
 	arenaBytes    int
+	pieceBytes    int // the most of the arena that one allocation holds
 }
 
 // New plans a snapshot. If root i is a variable's next value, replaces[i] is
@@ -36,13 +39,15 @@ func New(s *Snapshot, replaces []int) (*Plan, error) {
 	b := &builder{device: dev}
 	b.load(s, replaces)
 	b.chooseAnchors()
+	b.limitReads()
 	b.formSteps()
 	for _, st := range b.steps {
 		st.lower(dev.Target())
 	}
 	p := &Plan{device: dev, InPlace: b.deferWrites(), leaves: len(s.Leaves), roots: len(s.Roots)}
 	b.steps = slices.DeleteFunc(b.steps, func(st *step) bool { return len(st.phases) == 0 })
-	p.arenaBytes = layOut(b.steps, dev.Target().Alignment())
+	p.pieceBytes = cmp.Or(dev.Target().MaxAllocation, math.MaxInt)
+	p.arenaBytes = layOut(b.steps, dev.Target().Alignment(), p.pieceBytes)
 	linked := make([]device.Step, len(b.steps))
 	for i, st := range b.steps {
 		p.steps = append(p.steps, st.lowered)
@@ -68,7 +73,7 @@ func (p *Plan) refTo(s *storage) device.Ref {
 	case scalarTable:
 		return device.Ref{Slot: device.Scalars, Offset: 8 * s.slot, Size: s.bytes}
 	}
-	return device.Ref{Slot: p.leaves + p.roots, Offset: s.slot, Size: s.bytes}
+	return device.Ref{Slot: p.leaves + p.roots + s.slot/p.pieceBytes, Offset: s.slot % p.pieceBytes, Size: s.bytes}
 }
 
 // Alloc returns memory for a node's value.
@@ -93,7 +98,7 @@ type Frame struct {
 
 // NewFrame returns a frame with no leaves or roots yet.
 func (p *Plan) NewFrame() Frame {
-	slots := make([]*device.Memory, p.leaves+p.roots+1)
+	slots := make([]*device.Memory, p.leaves+p.roots+p.arenaBytes/p.pieceBytes+1)
 	return Frame{Leaves: slots[:p.leaves], Roots: slots[p.leaves:][:p.roots], plan: p, slots: slots}
 }
 
@@ -110,13 +115,13 @@ func (f *Frame) Release() {
 func (f *Frame) Run(scalars []uint64) error {
 	p := f.plan
 	// The arena is borrowed for each run, so that idle plans hold no memory.
-	if p.arenaBytes > 0 {
-		arena, err := p.device.Alloc(p.arenaBytes)
+	for i, left := p.leaves+p.roots, p.arenaBytes; left > 0; i, left = i+1, left-p.pieceBytes {
+		piece, err := p.device.Alloc(min(left, p.pieceBytes))
 		if err != nil {
 			return errs.New("alloc", "intermediate values: %v", err)
 		}
-		defer p.device.Free(arena)
-		f.slots[len(f.slots)-1] = arena
+		defer p.device.Free(piece)
+		f.slots[i] = piece
 	}
 	err := f.fetchLeaves()
 	if err == nil {

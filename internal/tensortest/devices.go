@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
+	_ "github.com/kiln/kiln/device/webgpu" // so that tests can select it
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/testdevices"
 )

@@ -1,0 +1,102 @@
+package webgpu
+
+import (
+	"fmt"
+
+	"github.com/kiln/kiln/device/webgpu/internal/wgpu"
+	"github.com/kiln/kiln/device/webgpu/internal/wgsl"
+	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/internal/ir"
+)
+
+// launch is a phase of a routine's step.
+type launch struct {
+	ir.Phase
+	step     int
+	args     []device.Ref
+	shader   *wgsl.Shader // nil for a host call
+	pipeline *wgpu.Pipeline
+	stride   int // how many tasks one dispatch takes
+}
+
+// mostScratchBytes bounds the local buffers of the tasks that run at once.
+const mostScratchBytes = 64 << 20
+
+func (g *gpu) Link(steps []device.Step) (device.Routine, error) {
+	r := &routine{gpu: g}
+	for i, st := range steps {
+		for _, phase := range st.Phases {
+			l := launch{Phase: phase, step: i, args: st.Args}
+			if phase.Kernel != nil {
+				if err := g.translate(&l); err != nil {
+					return nil, fmt.Errorf("%s: %w", st.Name, err)
+				}
+				r.scratchBytes = max(r.scratchBytes, l.scratchBytes())
+			}
+			r.launches = append(r.launches, l)
+		}
+	}
+	return r, g.compile(r.launches)
+}
+
+// translate gives a launch its shader, if that is within the adapter's limits.
+func (g *gpu) translate(l *launch) (err error) {
+	isScalar := func(arg int) bool { return l.args[arg].Slot == device.Scalars }
+	if l.shader, err = wgsl.Emit(l.Kernel, isScalar, g.machine); err != nil {
+		return err
+	}
+	l.Kernel = nil // only its code is needed now
+	if n := len(l.shader.Arrays); n > g.maxArrays() {
+		return fmt.Errorf("a kernel uses %d arrays, and %s allows %d", n, g.adapter.Name, g.maxArrays())
+	}
+	largest := l.shader.ScratchBytes
+	for _, arg := range l.shader.Arrays {
+		largest = max(largest, l.args[arg].Size)
+	}
+	if largest > g.maxArrayBytes() {
+		return g.tooLarge(largest)
+	}
+	groups := min(int(g.adapter.Limits.GroupsPerDimension), 1<<24)
+	if each := l.shader.ScratchBytes; each > 0 {
+		groups = min(groups, max(mostScratchBytes/each, 1))
+	}
+	l.stride = min(groups*l.shader.TasksPerGroup, l.Tasks)
+	return nil
+}
+
+func (l *launch) scratchBytes() int { return l.stride * l.shader.ScratchBytes }
+
+// compile gives launches their pipelines, from the cache if it can.
+func (g *gpu) compile(launches []launch) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	found := map[string]*wgpu.Pipeline{}
+	var missing []wgpu.Source
+	for _, l := range launches {
+		if l.shader == nil {
+			continue
+		}
+		source := l.shader.Source
+		if _, seen := found[source]; seen {
+			continue
+		}
+		if found[source], _ = g.pipelines.Get(source); found[source] == nil {
+			missing = append(missing, wgpu.Source{WGSL: source, Bindings: l.shader.Bindings()})
+		}
+	}
+	compiled, err := g.queue.Compile(missing)
+	if err != nil {
+		return fmt.Errorf("compiling a kernel: %w", err)
+	}
+	device.Kernels.Add(int64(len(missing)))
+	for i, source := range missing {
+		found[source.WGSL] = compiled[i]
+		g.pipelines.Add(source.WGSL, compiled[i])
+	}
+	for i, l := range launches {
+		if l.shader != nil {
+			launches[i].pipeline, l.shader.Source = found[l.shader.Source], ""
+		}
+	}
+	return nil
+}

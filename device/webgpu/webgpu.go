@@ -1,0 +1,165 @@
+// Package webgpu runs Kiln on any GPU that has a Vulkan or Metal driver. A
+// program opts in by importing it, and then opens the device "webgpu":
+//
+//	import _ "github.com/kiln/kiln/device/webgpu"
+//
+// It needs no cgo, and loads version 27 of the wgpu-native library when the
+// device is first opened: from the folder that KILN_WGPU names, the system's
+// places or the active conda environment. "webgpu:N" is the Nth adapter, counting
+// discrete GPUs first and software last.
+package webgpu
+
+import (
+	"fmt"
+	"math"
+	"math/bits"
+	"runtime"
+	"sync"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/kiln/kiln/device/webgpu/internal/wgpu"
+	"github.com/kiln/kiln/device/webgpu/internal/wgsl"
+	"github.com/kiln/kiln/internal/alloc"
+	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/internal/ir"
+)
+
+func init() { device.Register("webgpu", open) }
+
+var openers = sync.OnceValues(func() (list []func() (*gpu, error), err error) {
+	adapters, err := wgpu.Adapters()
+	for i, a := range adapters {
+		name := "webgpu"
+		if i > 0 {
+			name = fmt.Sprint(name, ":", i)
+		}
+		list = append(list, sync.OnceValues(func() (*gpu, error) { return newGPU(name, a, budgetOf(a)) }))
+	}
+	return list, err
+})
+
+func open(index int) (device.Accelerator, error) {
+	list, err := openers()
+	if err != nil {
+		return nil, fmt.Errorf("webgpu: %w", err)
+	}
+	if index >= len(list) {
+		return nil, fmt.Errorf("webgpu: there is no adapter %d; the last is %d", index, len(list)-1)
+	}
+	g, err := list[index]()
+	if err != nil {
+		return nil, fmt.Errorf("webgpu: %w", err)
+	}
+	return g, nil
+}
+
+// budgetOf returns how much memory tensors may take. A discrete GPU's driver
+// refuses what does not fit, but the others draw on the host's memory.
+func budgetOf(a *wgpu.Adapter) int {
+	if a.Kind == wgpu.Discrete {
+		return math.MaxInt
+	}
+	return alloc.HostBudget() / 2
+}
+
+// gpu is the device of one adapter.
+type gpu struct {
+	*alloc.Allocator
+	name      string
+	adapter   *wgpu.Adapter
+	machine   wgsl.Machine
+	pipelines *lru.Cache[string, *wgpu.Pipeline] // by source
+
+	mu     sync.Mutex // for the rest; the allocator must not be called under it
+	queue  *wgpu.Device
+	status wgpu.Buffer // a wgsl.Status, which is clear between runs
+}
+
+const cachedPipelines = 2048
+
+func newGPU(name string, a *wgpu.Adapter, budget int) (g *gpu, err error) {
+	g = &gpu{name: name, adapter: a, machine: wgsl.Machine{
+		F64:            a.F64,
+		WorkgroupBytes: int(a.Limits.WorkgroupBytes),
+		Invocations:    int(min(a.Limits.Invocations, a.Limits.InvocationsX)),
+		CutsLoops:      a.Kind == wgpu.CPU,
+	}}
+	g.Allocator = alloc.New(alloc.Source{Obtain: g.obtain, Budget: func() int { return budget }, Remote: g})
+	if g.pipelines, err = lru.New[string, *wgpu.Pipeline](cachedPipelines); err != nil {
+		return nil, err
+	}
+	if g.queue, err = a.Open(); err != nil {
+		return nil, err
+	}
+	if g.status, err = g.queue.NewBuffer(statusBytes); err != nil {
+		return nil, err
+	}
+	return g, g.probeArithmetic()
+}
+
+func (g *gpu) Name() string          { return g.name }
+func (g *gpu) Description() string   { return g.adapter.Name + ", through " + g.adapter.Backend }
+func (g *gpu) Software() bool        { return g.adapter.Kind == wgpu.CPU }
+func (g *gpu) Remote() device.Remote { return g }
+
+func (g *gpu) Target() ir.Target {
+	return ir.Target{
+		GPU: true, VectorBytes: 4 * ir.SubgroupSize, Registers: 64, ThreadLanes: 1, SharedBytes: g.machine.SharedBytes(),
+		MaxArrays: g.maxArrays(), MaxAllocation: g.maxAllocation(),
+	}
+}
+
+// maxArrays leaves bindings for the status and for scratch memory.
+func (g *gpu) maxArrays() int {
+	const perGroup = 1000 // WebGPU's own limit
+	return min(int(g.adapter.Limits.StorageBuffers), perGroup-1) - 2
+}
+
+// maxAllocation is a power of two, so that the allocator never rounds past it.
+func (g *gpu) maxAllocation() int { return 1 << (bits.Len64(g.adapter.Limits.BufferBytes) - 1) }
+
+func (g *gpu) maxArrayBytes() int {
+	return min(int(g.adapter.Limits.BindingBytes)&^3, g.maxAllocation())
+}
+
+func (g *gpu) Alloc(bytes int) (*device.Memory, error) {
+	if bytes > g.maxAllocation() {
+		return nil, g.tooLarge(bytes)
+	}
+	return g.Allocator.Alloc(bytes)
+}
+
+func (g *gpu) tooLarge(bytes int) error {
+	return fmt.Errorf("an array of %d bytes is past the limit of %d that %s has for one; split it, or use another device",
+		bytes, g.maxArrayBytes(), g.adapter.Name)
+}
+
+func (g *gpu) obtain(bytes int) (alloc.Region, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	b, err := g.queue.NewBuffer(bytes)
+	return alloc.Region{Handle: uintptr(b), Release: b.Release}, err
+}
+
+func buffer(m *device.Memory) wgpu.Buffer { return wgpu.Buffer(alloc.Handle(m)) }
+
+func (g *gpu) Read(m *device.Memory, data []byte) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	defer runtime.KeepAlive(m)
+	return g.queue.Read(buffer(m), 0, data)
+}
+
+func (g *gpu) Write(m *device.Memory, data []byte) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	defer runtime.KeepAlive(m)
+	return g.queue.Write(buffer(m), 0, data)
+}
+
+func (g *gpu) Wait() error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.queue.Wait()
+}
