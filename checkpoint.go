@@ -21,10 +21,7 @@ func Checkpoint(f func() []*Tensor) []*Tensor {
 		return outputs
 	}
 	return recordCall(&graph.Op{
-		Name: "checkpoint", Inputs: nodesOf(outputs),
-		Gradient: func(b *Backward) []*Tensor {
-			b.Inputs = tensorsOf(graph.Replay(nodesOf(b.Inputs), start, passGradient))
-			return b.Grads
-		},
+		Name: "checkpoint", Inputs: nodesOf(outputs), ReplayFrom: start,
+		Gradient: func(b *Backward) []*Tensor { return b.Grads },
 	}, nodesOf(outputs), 0)
 }

@@ -63,3 +63,28 @@ func TestCheckpointHasSecondDerivatives(t *testing.T) {
 	}, vector(1, 2))
 	requireValues(t, "the second derivative", second[0], 6, 12)
 }
+
+func TestNestedCheckpointsTakeLinearTime(t *testing.T) {
+	s := kiln.NewScope(1)
+	x, w := s.Normal(kiln.F32, 2, 8), s.Normal(kiln.F32, 8, 8).Mul(0.1)
+	gradient := func(layers int, wrap func(func() []*kiln.Tensor) []*kiln.Tensor) (*kiln.Tensor, int64) {
+		before := kiln.ReadStats().Launches
+		_, grads := kiln.Grad(func(in []*kiln.Tensor) *kiln.Tensor {
+			return wrap(func() []*kiln.Tensor {
+				h := x
+				for range layers {
+					h = h.Add(wrap(func() []*kiln.Tensor { return []*kiln.Tensor{h.MatMul(in[0]).Tanh()} })[0])
+				}
+				return []*kiln.Tensor{h}
+			})[0].Sum()
+		}, w)
+		tensortest.Eval(grads[0])
+		return grads[0], kiln.ReadStats().Launches - before
+	}
+	want, plain := gradient(8, func(f func() []*kiln.Tensor) []*kiln.Tensor { return f() })
+	got, nested := gradient(8, kiln.Checkpoint)
+	tensortest.Close(t, "the gradient", got, want, 1e-6)
+	if nested > 3*plain {
+		t.Errorf("checkpoints turned %d launches into %d", plain, nested)
+	}
+}

@@ -151,6 +151,9 @@ func (p *backprop) run() {
 			panic(errs.New(op.Name, "has no gradient"))
 		}
 		b := &Backward{Inputs: tensorsOf(op.Inputs), Outputs: []*Tensor{tensorOf(n)}}
+		if op.ReplayFrom != 0 {
+			b.Inputs = tensorsOf(graph.Replay(op.Inputs, op.ReplayFrom, passGradient))
+		}
 		if op.Kind == graph.Call {
 			b.Outputs = tensorsOf(op.Results)
 		}
@@ -162,7 +165,7 @@ func (p *backprop) run() {
 		}
 		for i, g := range gradient(b) {
 			if g != nil {
-				p.contribute(b.Inputs[i].node(), g) // a checkpoint replaces its inputs
+				p.contribute(b.Inputs[i].node(), g)
 			}
 		}
 	}

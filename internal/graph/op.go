@@ -41,4 +41,7 @@ type Op struct {
 	Siblings []*Node
 	// Gradient is the derivative rule, whose type is up to package kiln.
 	Gradient any
+	// ReplayFrom is set for a checkpoint, whose gradient flows into a Replay of
+	// its inputs from this serial.
+	ReplayFrom uint64
 }

@@ -1,6 +1,8 @@
 package graph
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/kiln/kiln/kernel"
@@ -11,62 +13,73 @@ import (
 // the given rule, which keeps the copies from being fused into the kernels that
 // made those, and so from being computed as early as the originals were.
 func Replay(nodes []*Node, since uint64, viewGradient any) []*Node {
-	r := replay{since, viewGradient, map[*Node]*Node{}}
-	return r.all(nodes)
+	r := replay{since: since, ops: map[*Node]*Op{}, copies: map[*Node]*Node{}}
+	r.find(nodes...)
+	// Copying in order keeps together the ops of each checkpoint among them.
+	r.originals = slices.SortedFunc(maps.Keys(r.ops), func(a, b *Node) int { return cmp.Compare(a.Serial, b.Serial) })
+	for _, n := range r.originals {
+		if n.Serial < since {
+			r.copies[n] = New(&Op{Name: "barrier", Kind: View, Inputs: []*Node{n}, Element: sameElement, Gradient: viewGradient}, n.DType, n.Shape)
+		} else {
+			r.copies[n] = r.remake(n, *r.ops[n])
+		}
+	}
+	return r.copiesOf(nodes)
 }
 
 type replay struct {
-	since        uint64
-	viewGradient any
-	copies       map[*Node]*Node
+	since     uint64
+	ops       map[*Node]*Op // of the originals, which other goroutines may evaluate
+	originals []*Node       // by serial
+	copies    map[*Node]*Node
 }
 
-func (r replay) all(nodes []*Node) []*Node {
+func (r *replay) find(nodes ...*Node) {
+	for _, n := range nodes {
+		// A node that has let go of its op is on no tape, and may stay as it is.
+		op := n.Op()
+		if op == nil || op.Kind == Scalar || r.ops[n] != nil {
+			continue
+		}
+		if r.ops[n] = op; n.Serial < r.since {
+			continue
+		}
+		r.find(op.Inputs...)
+		r.find(op.Results...)
+		if op.Call != nil {
+			r.find(op.Call)
+		}
+	}
+}
+
+func (r *replay) copiesOf(nodes []*Node) []*Node {
 	copies := make([]*Node, len(nodes))
 	for i, n := range nodes {
-		copies[i] = r.one(n)
+		copies[i] = cmp.Or(r.copies[n], n)
 	}
 	return copies
 }
 
-func (r replay) one(n *Node) *Node {
-	if c := r.copies[n]; c != nil {
-		return c
+func (r *replay) remake(n *Node, op Op) *Node {
+	op.Inputs, op.Results, op.Call, op.Siblings = r.copiesOf(op.Inputs), slices.Clone(op.Results), r.copies[op.Call], nil
+	if op.ReplayFrom != 0 {
+		op.ReplayFrom = r.serialOfCopiesFrom(op.ReplayFrom)
 	}
-	switch op := n.Op(); {
-	case op == nil || op.Kind == Scalar:
-		return n
-	case n.Serial < r.since:
-		r.copies[n] = New(&Op{Name: "barrier", Kind: View, Inputs: []*Node{n}, Element: sameElement, Gradient: r.viewGradient}, n.DType, n.Shape)
-	case op.Call != nil:
-		r.call(op.Call)
-	default:
-		r.copies[n] = r.remake(n, *op)
-	}
-	return r.copies[n]
-}
-
-func (r replay) call(n *Node) {
-	op := *n.Op()
-	originals := op.Results
-	op.Results = slices.Clone(originals)
-	call := r.remake(n, op)
-	for i, result := range originals {
-		// A result that has let go of its op is on no tape, and may stay as it is.
-		if resultOp := result.Op(); resultOp != nil {
-			remade := *resultOp
-			remade.Call = call
-			op.Results[i] = r.remake(result, remade)
-		}
-		r.copies[result] = op.Results[i]
-	}
-}
-
-func (r replay) remake(n *Node, op Op) *Node {
-	op.Inputs, op.Siblings = r.all(op.Inputs), nil
 	c := New(&op, n.DType, n.Shape)
 	c.Device, c.tapes = n.Device, n.tapes
+	if op.Call != nil {
+		op.Call.Op().Results[op.Params[0]] = c
+	}
 	return c
+}
+
+// serialOfCopiesFrom parts the copies as the given serial parts their originals.
+func (r *replay) serialOfCopiesFrom(serial uint64) uint64 {
+	i, _ := slices.BinarySearchFunc(r.originals, serial, func(n *Node, serial uint64) int { return cmp.Compare(n.Serial, serial) })
+	if first := r.copies[r.originals[i]]; first != nil {
+		return first.Serial
+	}
+	return NextSerial()
 }
 
 func sameElement(_ *kernel.Builder, in []*kernel.Buffer, at kernel.Index) kernel.Value {
