@@ -120,3 +120,34 @@ func TestUpdatesAreInPlace(t *testing.T) {
 		train(s, x, y)
 	})
 }
+
+func TestCompileAcceptsViewsOfPendingConstants(t *testing.T) {
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		positions, swap := kiln.Arange(kiln.F32, 2), kiln.FromSlice([]float32{0, 1, 1, 0}, 2, 2).T()
+		f := kiln.Compile(func(_ *kiln.Scope, x *kiln.Tensor) *kiln.Tensor {
+			return x.Add(positions.ExpandDims(0)).MatMul(swap.T())
+		})
+		for range 4 {
+			requireValues(t, "the result", f(kiln.NewScope(1), vectorOn(d, 1, 2)), 3, 1)
+		}
+	})
+}
+
+func TestRequireGuardsAStepThatReturnsNoLoss(t *testing.T) {
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		plainAndCompiled(t, d, func(t *testing.T, prepare func(step) step) {
+			w := kiln.NewVar(vectorOn(d, 1))
+			train := prepare(func(s *kiln.Scope, x *kiln.Tensor) *kiln.Tensor {
+				_, grads := s.Grad([]*kiln.Var{w}, func(s *kiln.Scope) *kiln.Tensor {
+					loss := s.Get(w).Mul(x).Sum()
+					return loss.Require(loss.IsFinite(), "the loss is not finite")
+				})
+				s.Set(w, s.Get(w).Sub(grads[0]))
+				return nil
+			})
+			train(kiln.NewScope(1), vectorOn(d, 3))
+			requireError(t, func() { train(kiln.NewScope(1), vectorOn(d, 1).Div(0)) }, "not finite")
+			requireValues(t, "the weight", w.Value(), -2)
+		})
+	})
+}

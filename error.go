@@ -24,14 +24,17 @@ func must(err error) {
 }
 
 // Require returns t, but makes it an error with the given message to compute
-// it unless all of ok is true. Variables are not written after such an error.
+// it, or a gradient through it, unless all of ok is true. Variables are not
+// written after such an error.
 func (t *Tensor) Require(ok *Tensor, message string) *Tensor {
 	t.given("require")
 	requireBool("require", ok)
 	op := pointwiseOp("require", func(k *kernel.Builder, x []kernel.Value) kernel.Value {
 		k.Check(x[1], message)
 		return x[0]
-	}, passGradient, t, ok.All())
+	}, func(b *Backward) []*Tensor {
+		return []*Tensor{b.Grads[0].Require(b.Inputs[1], message), nil}
+	}, t, ok.All())
 	op.Identity = hashOf(message)
 	return record(op, t.DType(), t.shape())
 }

@@ -23,6 +23,7 @@ type trace struct {
 	written  []*Var // in lock order
 	graph    plan.Snapshot
 	sources  []source // of each of the graph's leaves
+	hasty    bool     // it met captured tensors that were pending
 	spread   bool     // over devices with different memory, so that it is no single plan
 }
 
@@ -49,11 +50,17 @@ func (t *trace) outdated() bool { return slices.ContainsFunc(t.placements, place
 // newTrace runs f, and leaves the scope as it was. The roots of the trace's
 // graph are f's results and then its writes.
 func newTrace(s *Scope, f func(*Scope, ...*Tensor) []*Tensor, in []*Tensor) *trace {
-	for {
+	for repeated := false; ; {
 		t := &trace{firstKey: s.key, standIns: map[*Var]*Tensor{}}
-		if t.record(s, f, in) {
+		if !t.record(s, f, in) {
+			continue
+		}
+		// Views of a pending tensor record differently once it has been evaluated,
+		// which later traces would take for a change in f.
+		if !t.hasty || repeated {
 			return t
 		}
+		repeated = true
 	}
 }
 
@@ -101,7 +108,7 @@ func (t *trace) freeze(roots []*Tensor, start uint64) {
 		panic(errs.New("compile", "the function captures a tensor whose gradient is being taken; pass it as an argument"))
 	}
 	captured := slices.DeleteFunc(used, func(n *graph.Node) bool { return n.Serial > start || n.Memory() != nil })
-	if len(captured) > 0 {
+	if t.hasty = len(captured) > 0; t.hasty {
 		must(Eval(tensorsOf(captured)...))
 		snapshot()
 	}
