@@ -126,6 +126,7 @@ func (p *program) transact(w *workspace, in []*Tensor) {
 	for i, v := range t.written {
 		if next[i] != v.memory {
 			if v.memory, v.spare = v.spare, v.memory; v.shared.Swap(false) {
+				graph.NoteReplaced(v.spare.Size)
 				v.spare = nil
 			}
 		}

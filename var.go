@@ -41,8 +41,9 @@ func NewVar(t *Tensor) *Var {
 
 // hold makes an evaluated tensor the value of a locked variable.
 func (v *Var) hold(t *Tensor) {
-	v.memory = t.n.Memory()
-	v.shared.Store(true)
+	if v.memory = t.n.Memory(); v.shared.Swap(true) {
+		graph.NoteReplaced(v.memory.Size)
+	}
 }
 
 // Value returns what the variable holds now. Later writes do not change it.

@@ -28,6 +28,7 @@ type Node struct {
 
 	resident bool        // its memory has another owner, so keeping the node costs nothing
 	computed atomic.Bool // it has been an intermediate of some plan
+	counted  atomic.Bool // it is in the backlog of some consumer
 	backlog  backlog
 	tapes    []*Tape
 	op       atomic.Pointer[Op]

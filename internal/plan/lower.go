@@ -20,8 +20,8 @@ type lowered struct {
 	faults   []ir.FaultInfo
 }
 
-// lower builds a step's kernels.
-func (st *step) lower(target ir.Target) {
+// lower builds a step's kernels, unless they are among those built already.
+func (st *step) lower(target ir.Target, built map[string]*ir.Program) {
 	st.describe()
 	var arrays []*value
 	var args []ir.Arg
@@ -48,13 +48,17 @@ func (st *step) lower(target ir.Target) {
 		}
 	}
 
-	program := kernel.Build(st.op, target, args, func(k *kernel.Builder, buffers []*kernel.Buffer) {
-		e := &emitter{k: k, arrays: map[*value]*kernel.Buffer{}}
-		for i, v := range arrays {
-			e.arrays[v] = buffers[i]
-		}
-		e.emit(st)
-	})
+	key := st.key(arrays)
+	if built[key] == nil {
+		built[key] = kernel.Build(st.op, target, args, func(k *kernel.Builder, buffers []*kernel.Buffer) {
+			e := &emitter{k: k, arrays: map[*value]*kernel.Buffer{}}
+			for i, v := range arrays {
+				e.arrays[v] = buffers[i]
+			}
+			e.emit(st)
+		})
+	}
+	program := built[key]
 	st.phases, st.launches, st.faults = program.Phases, len(program.Phases), program.Faults
 	for _, bytes := range program.Temps {
 		st.args = append(st.args, &storage{place: arena, bytes: bytes})

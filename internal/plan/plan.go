@@ -16,6 +16,7 @@ import (
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/errs"
 	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/ir"
 )
 
 // Plan computes the roots of any snapshot with the key that it was made for.
@@ -41,8 +42,9 @@ func New(s *Snapshot, replaces []int) (*Plan, error) {
 	b.chooseAnchors()
 	b.limitReads()
 	b.formSteps()
+	built := map[string]*ir.Program{}
 	for _, st := range b.steps {
-		st.lower(dev.Target())
+		st.lower(dev.Target(), built)
 	}
 	p := &Plan{device: dev, InPlace: b.deferWrites(), leaves: len(s.Leaves), roots: len(s.Roots)}
 	b.steps = slices.DeleteFunc(b.steps, func(st *step) bool { return len(st.phases) == 0 })
@@ -115,12 +117,12 @@ func (f *Frame) Release() {
 func (f *Frame) Run(scalars []uint64) error {
 	p := f.plan
 	// The arena is borrowed for each run, so that idle plans hold no memory.
+	defer f.freeArena()
 	for i, left := p.leaves+p.roots, p.arenaBytes; left > 0; i, left = i+1, left-p.pieceBytes {
 		piece, err := p.device.Alloc(min(left, p.pieceBytes))
 		if err != nil {
 			return errs.New("alloc", "intermediate values: %v", err)
 		}
-		defer p.device.Free(piece)
 		f.slots[i] = piece
 	}
 	err := f.fetchLeaves()
@@ -139,6 +141,16 @@ func (f *Frame) Run(scalars []uint64) error {
 	}
 	fault := p.steps[failure.Step].faults[failure.Code-1]
 	return errs.New(fault.Op, "%s", fault.Message)
+}
+
+func (f *Frame) freeArena() {
+	pieces := f.slots[f.plan.leaves+f.plan.roots:]
+	for _, piece := range pieces {
+		if piece != nil {
+			f.plan.device.Free(piece)
+		}
+	}
+	clear(pieces)
 }
 
 // fetchLeaves replaces the leaves that lie elsewhere by copies.

@@ -78,7 +78,7 @@ func (s *Snapshot) visit(n *graph.Node) int {
 		s.visitOp(&e)
 	}
 	s.key = append(s.key, byte(n.DType))
-	s.putInts(n.Shape)
+	s.key = appendInts(s.key, n.Shape)
 
 	s.entries = append(s.entries, e)
 	if s.index == nil && len(s.entries) > searchLimit {
@@ -102,17 +102,7 @@ func (s *Snapshot) visitOp(e *entry) {
 		e.slot = len(s.Scalars)
 		s.Scalars = append(s.Scalars, op.Bits)
 	}
-	s.key = append(append(s.key, 'o', byte(op.Kind), byte(len(op.Name))), op.Name...)
-	s.key = binary.AppendUvarint(s.key, op.Identity)
-	s.putInts(op.Params)
-	s.putInts(inputs)
-}
-
-func (s *Snapshot) putInts(numbers []int) {
-	s.key = binary.AppendUvarint(s.key, uint64(len(numbers)))
-	for _, n := range numbers {
-		s.key = binary.AppendVarint(s.key, int64(n))
-	}
+	s.key = appendInts(appendOp(s.key, op), inputs)
 }
 
 // reset empties the snapshot and keeps its capacity.
