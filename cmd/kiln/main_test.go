@@ -184,6 +184,7 @@ func TestResumedRunHasTheSameBytes(t *testing.T) {
 
 	refuse(t, line+"broken --seed 1", "started with --seed 0, not 1")
 	refuse(t, line+"broken --layers 2", "started with --layers 1, not 2")
+	refuse(t, line+"broken --dtype bf16", "started with --dtype f32, not bf16")
 	refuse(t, line+"broken --data text", "started with --data of 2200 bytes")
 	refuse(t, line+"broken --steps 10", "already taken 24 steps")
 	refuse(t, line+"ids", "no checkpoint.safetensors")
@@ -279,11 +280,14 @@ func TestBenchReportsTimeAndMemory(t *testing.T) {
 
 func TestDevicesListsWhatIsMissingToo(t *testing.T) {
 	status := map[string]string{}
-	for line := range strings.Lines(succeed(t, "devices --device cuda")) {
+	for line := range strings.Lines(succeed(t, "devices --device cuda:99")) {
 		words := strings.Fields(line)
 		status[words[0]] = words[1]
+		if len(words) < 4 || strings.Contains(line, "built without") {
+			t.Errorf("this line says too little: %s", line)
+		}
 	}
-	if status["cpu:interp"] != "ready" || status["cuda"] != "missing" {
+	if status["cpu:interp"] != "ready" || status["cuda"] == "" || status["webgpu"] == "" {
 		t.Errorf("got %v", status)
 	}
 }

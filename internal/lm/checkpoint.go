@@ -29,6 +29,7 @@ func (t *trainer) identity() map[string]string {
 		"--layers":   fmt.Sprint(config.Layers),
 		"--d-state":  fmt.Sprint(config.Mixer.StateSize),
 		"--head-dim": fmt.Sprint(config.Mixer.HeadWidth),
+		"--dtype":    fmt.Sprint(t.DType),
 		"--seed":     fmt.Sprint(t.Seed),
 		"--batch":    fmt.Sprint(t.Batch),
 		"--seq-len":  fmt.Sprint(t.Length),

@@ -157,7 +157,7 @@ func (t *trainer) run(log Log) (Summary, error) {
 		summary.TokensPerSecond = float64(t.done-first) * tokens / busy.Seconds()
 		if !saved {
 			summary.PeakBytes = kiln.ReadStats().PeakBytes
-			summary.WorkingBytes = summary.PeakBytes - stateBytes
+			summary.WorkingBytes = max(summary.PeakBytes-stateBytes, 0) // the peak leaves out small arrays
 		}
 		progress.Step, progress.Steps, progress.TokensPerSecond = t.done, t.Steps, tokens/elapsed.Seconds()
 		if err := log.Step(progress); err != nil {
