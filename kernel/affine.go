@@ -160,9 +160,14 @@ func (k *Builder) quotient(a *affine, d int64) *affine {
 	} else if result.lo == result.hi {
 		return number(result.lo)
 	}
+	// A sum that may have wrapped says nothing of its parts.
+	var factors []int64
+	if spanOf(a.terms, a.offset).bounded() {
+		factors = append([]int64{d}, commonFactors(a, d)...)
+	}
 	// If a = g*high + low, where g divides d and 0 <= low < g, low cannot
 	// matter. This is what keeps a row number uniform across the lanes.
-	for _, g := range append([]int64{d}, commonFactors(a, d)...) {
+	for _, g := range factors {
 		highTerms, lowTerms := a.partition(func(t term) bool { return t.times%g == 0 })
 		low := k.refine(sumOf(lowTerms, 0))
 		if !low.span.bounded() {

@@ -53,7 +53,11 @@ func (k *Builder) Local(t DType, shape ...int) *Buffer {
 }
 
 func (k *Builder) inMemory(t DType, shape []int, m *memory) *Buffer {
-	if slices.ContainsFunc(shape, func(extent int) bool { return extent < 0 }) {
+	size := 1.0 // an int could overflow, and leave the buffer less memory than its shape says
+	for _, extent := range shape {
+		size *= float64(extent)
+	}
+	if size > 1<<56 || slices.ContainsFunc(shape, func(extent int) bool { return extent < 0 }) {
 		panic(k.misuse("a buffer cannot have the shape %v", shape))
 	}
 	m.ElemSize = t.Size()

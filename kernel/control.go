@@ -80,6 +80,10 @@ func (b *block) learnBelow(i *affine, limit Value, sign int64) {
 // forEachLane loops as long as the lane with the most to do, idling the others.
 func (k *Builder) forEachLane(first, end Value, body func(i Value)) {
 	trips := end.Sub(first).Max(0)
+	mayWrap := !first.sum.span.bounded() || !end.sum.span.bounded()
+	if mayWrap {
+		trips = first.Less(end).Select(trips, 0)
+	}
 	most := trips
 	if mask := k.block.mask; mask != nil {
 		most = k.wrap(Bool, mask).Select(trips, 0)
@@ -92,7 +96,11 @@ func (k *Builder) forEachLane(first, end Value, body func(i Value)) {
 	longest := k.index(variable(k.emit(ir.First, ir.Int, across), span{0, trips.sum.span.hi}))
 	k.For(0, longest, func(step Value) {
 		i := first.Add(step)
-		k.If(i.Less(end), func() { body(i) })
+		runs := i.Less(end)
+		if mayWrap {
+			runs = step.Less(trips)
+		}
+		k.If(runs, func() { body(i) })
 	})
 }
 

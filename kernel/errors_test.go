@@ -96,6 +96,7 @@ func TestMisuseInATask(t *testing.T) {
 		"Each cannot be called inside":        func(k task) { k.Each(nil, nil) },
 		"of Local memory":                     func(k task) { k.Local(kernel.F32, 1<<30) },
 		"cannot have the shape [-1]":          func(k task) { k.Local(kernel.F32, -1) },
+		"shape [4611686018427387904]":         func(k task) { k.Local(kernel.F32, 1<<62) },
 		"cannot be reshaped to [3 3]":         func(k task) { k.in.Reshape(3, 3) },
 		"must be the same in all lanes":       func(k task) { k.Across(k.Lane(), nil) },
 		"whose lanes are taken":               func(k task) { k.Across(8, func(kernel.Value) { k.Across(8, nil) }) },
@@ -127,4 +128,35 @@ func TestMisuseBetweenLaunches(t *testing.T) {
 	} {
 		requireError(t, errs.Try(func() { buildFor(8, misuse) }), want)
 	}
+}
+
+func TestWrappedIndexStaysInside(t *testing.T) {
+	eachLevel(t, func(t *testing.T, d device.Device, launch func(*kernel.Builder, []int, func(kernel.Index))) {
+		got := make([]float32, 2)
+		err := kerneltest.Run(t, d, func(k *kernel.Builder, x []*kernel.Buffer) {
+			transposed := k.Source("transpose", kernel.F32, []int{2, 8}, func(at kernel.Index) kernel.Value { return x[1].Load(at[1], at[0]) })
+			launch(k, []int{2}, func(at kernel.Index) { x[2].Store(transposed.Reshape(16).Load(x[0].Load(at...).Mul(8)), at...) })
+		}, kerneltest.In(kernel.I64, []int64{1 << 61, 1<<61 + 1}, 2), kerneltest.In(kernel.F32, append([]float32{5, 6}, make([]float32, 14)...), 8, 2),
+			kerneltest.Out(kernel.F32, got, 2))
+		if want := []float32{5, 6}; err != nil || !slices.Equal(got, want) {
+			t.Errorf("got %v and the error %v, want %v", got, err, want)
+		}
+	})
+}
+
+func TestEmptyLoopNeverRuns(t *testing.T) {
+	eachLevel(t, func(t *testing.T, d device.Device, launch func(*kernel.Builder, []int, func(kernel.Index))) {
+		trips := make([]int64, 3)
+		err := kerneltest.Run(t, d, func(k *kernel.Builder, x []*kernel.Buffer) {
+			launch(k, []int{3}, func(at kernel.Index) {
+				count := k.Var(k.Int(0))
+				k.For(x[0].Load(at...), x[1].Load(at...), func(kernel.Value) { count.Set(count.Get().Add(1)) })
+				x[2].Store(count.Get(), at...)
+			})
+		}, kerneltest.In(kernel.I64, []int64{1, math.MaxInt64, 3}, 3), kerneltest.In(kernel.I64, []int64{5, 5, math.MinInt64}, 3),
+			kerneltest.Out(kernel.I64, trips, 3))
+		if want := []int64{4, 0, 0}; err != nil || !slices.Equal(trips, want) {
+			t.Errorf("got %v and the error %v, want %v", trips, err, want)
+		}
+	})
 }
