@@ -123,7 +123,8 @@ func (s *Scope) homeOf(v *Var) *graph.Device {
 
 // Update runs f as a transaction: its writes are evaluated in one plan when it
 // returns, and take effect together or, after an error, not at all. Within
-// another transaction they join that one.
+// another transaction they join that one. It does not lock what f reads, so of
+// two goroutines that update one variable the later wins; use Compile for that.
 func (s *Scope) Update(f func(s *Scope)) {
 	outermost := s.bindings == nil
 	bindings := s.attempt(func() { f(s) })
