@@ -225,7 +225,7 @@ func (k *Builder) divideByConstant(x *ir.Instr, most, d int64) *ir.Instr {
 		// Vectors have no integer division, and f32 is exact this far.
 		return k.wrap(I32, x).Cast(F32).Add(0.5).Mul(1 / float64(d)).Cast(I32).in
 	}
-	return k.emit(ir.Div, x.Type, x, k.literal(x.Type, d))
+	return k.emit(ir.Div, x.Type, x, k.literal(x.Type, literal{d, true}))
 }
 
 // narrowestType returns the cheapest type that holds a.
@@ -254,9 +254,9 @@ func (k *Builder) materialise(a *affine, typ ir.Type) *ir.Instr {
 	sum := k.accumulate(uniform, ir.Int)
 	switch {
 	case sum == nil && (a.offset != 0 || len(varying) == 0):
-		sum = k.literal(typ, a.offset)
+		sum = k.literal(typ, literal{n: a.offset})
 	case a.offset != 0:
-		sum = k.emit(ir.Add, ir.Int, sum, k.literal(ir.Int, a.offset))
+		sum = k.emit(ir.Add, ir.Int, sum, k.literal(ir.Int, literal{n: a.offset}))
 	}
 	if sum == nil {
 		return k.accumulate(varying, typ)
@@ -274,7 +274,7 @@ func (k *Builder) accumulate(terms []term, typ ir.Type) (sum *ir.Instr) {
 	for _, t := range terms {
 		x := k.convert(t.in, typ)
 		if log := int64(bits.TrailingZeros64(uint64(t.times))); t.times != 1<<log || log > 30 || k.lifts(t.times) && t.times != int64(k.lanes) {
-			x = k.emit(ir.Mul, typ, x, k.literal(typ, t.times))
+			x = k.emit(ir.Mul, typ, x, k.literal(typ, literal{t.times, true}))
 		} else if log > 0 {
 			x = k.emitImm(ir.ShiftLeft, typ, log, x)
 		}

@@ -185,6 +185,9 @@ func (b *Buffer) Store(v Value, at ...Value) {
 	}
 	at, inside := b.locate(at)
 	b.checkInside(inside)
+	if k.inRows && k.kernel.Subgroups > 0 && !k.inLanes && (b.memory == nil || !b.memory.Local) {
+		inside = inside.And(k.subgroup().Equal(0)) // a hook may update in place, so it must run once
+	}
 	b.where(inside, at, func(at Index) {
 		if b.memory != nil {
 			b.storeMemory(v, at)

@@ -90,7 +90,7 @@ func (k *Builder) Check(ok Value, message string) {
 // best. It is given the row-major bytes of reads, followed by those of writes.
 func (k *Builder) Host(reads, writes []*Buffer, call func(memory [][]byte) error) {
 	k.betweenLaunches("Host")
-	phase := ir.Phase{Host: call}
+	phase := ir.Phase{Host: call, HostReads: len(reads)}
 	var staged []*Buffer
 	for i, b := range slices.Concat(reads, writes) {
 		dense := b

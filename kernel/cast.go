@@ -10,6 +10,11 @@ func (v Value) Cast(t DType) Value {
 	switch {
 	case t == v.dtype || t == v.fits:
 		return v
+	case t == BF16 && k.target.TensorCores:
+		// A pair whose lower half is zero is already the rounded float.
+		v = k.wrap(I32, k.emit(ir.PackBF16, ir.I32, k.constant(ir.F32, 0), v.Cast(F32).vector())).FromBits()
+		v.fits = BF16
+		return v
 	case t != t.Computed():
 		return widen(v.narrow(t), t)
 	case t == Bool:
@@ -67,6 +72,9 @@ func (v Value) narrow(t DType) Value {
 		return v.Cast(I32).And(0xff)
 	case F16:
 		return v.k.wrap(I32, v.k.emit(ir.FloatToHalf, ir.I32, v.Cast(F32).vector()))
+	}
+	if v.k.target.TensorCores {
+		v = v.Cast(BF16)
 	}
 	x := v.Cast(F32)
 	upper := x.Bits().ShiftRight(16)

@@ -112,6 +112,10 @@ func (k *Builder) Across(n Operand, body func(i Value)) {
 		if count.sum.varies() {
 			panic(k.misuse("the count of Across must be the same in all lanes"))
 		}
+		if k.inRows {
+			k.dealVectors(count, body)
+			return
+		}
 		whole := count.Max(0).Div(k.lanes)
 		inRange := func(i Value) { body(k.index(i.sum.knowing(span{0, count.sum.span.hi - 1}))) }
 		k.For(0, whole, func(vector Value) { k.Vector(vector.Mul(k.lanes), k.lanes, inRange) })

@@ -18,6 +18,16 @@
 // Each call of either is one launch. Launches run in order, and pass data to
 // one another through [Builder.Temp].
 //
+// # GPUs
+//
+// Both levels run on a GPU as they are, with a subgroup of 32 threads for a
+// vector. For more speed, [Builder.Groups] gives each task several subgroups,
+// which share its Local memory and meet at a [Builder.Barrier]. There a [Matrix]
+// names a rectangle of a buffer, [Builder.Copy] brings it on chip in the
+// background, and a [Tile] sums products in registers, on tensor cores if the
+// device has them. The device "cpu:simt" runs such schedules without a GPU, and
+// turns a missing barrier or wait into NaNs.
+//
 // # Buffers and fusion
 //
 // A [Buffer] is indexed by position, never by address. An op's input may be a

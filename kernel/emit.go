@@ -16,14 +16,18 @@ type launch struct {
 	block   *block   // the innermost open block
 	homes   []*block // the block of each instruction, by ID
 	known   map[expression]*ir.Instr
-	buffers []*memory // parallel to kernel.Buffers
-	inLanes bool      // the lanes are already spread over a loop
+	fresh   map[expression]*ir.Instr // the block's loads since the last effect
+	buffers []*memory                // parallel to kernel.Buffers
+	inLanes bool                     // the lanes are already spread over a loop
+
+	inRows bool // it is Rows on a GPU, which deals Across and Fold to the task's subgroups
 
 	// These decide which constants are lifted into parameters on a GPU.
 	perElement, inLocalAddress bool
-	literals                   map[int64]*ir.Instr
+	literals                   map[literal]*ir.Instr
 
-	probe *probe
+	probe       *probe
+	tileScratch [F64 + 1]*Buffer // by type
 
 	prefetching bool // loads and stores are built only for their addresses
 }
@@ -59,7 +63,7 @@ type expression struct {
 func newLaunch(lanes int) *launch {
 	root := &block{}
 	root.floor = root
-	return &launch{kernel: ir.Kernel{Lanes: lanes}, root: root, block: root, known: map[expression]*ir.Instr{}, literals: map[int64]*ir.Instr{}}
+	return &launch{kernel: ir.Kernel{Lanes: lanes}, root: root, block: root, known: map[expression]*ir.Instr{}, fresh: map[expression]*ir.Instr{}, literals: map[literal]*ir.Instr{}}
 }
 
 func (k *Builder) current() *block {
@@ -77,6 +81,9 @@ func (k *Builder) register(in *ir.Instr, home *block) {
 // pinned emits an instruction that must stay where it was written.
 func (k *Builder) pinned(in *ir.Instr) *ir.Instr {
 	here := k.current()
+	if in.Op.HasEffect() {
+		clear(k.fresh)
+	}
 	k.register(in, here)
 	here.body = append(here.body, in)
 	return in
@@ -141,7 +148,9 @@ func (k *Builder) nest(owner *ir.Instr, trips int, body func(*block)) {
 		}
 	}
 	k.block = inner
+	clear(k.fresh)
 	body(inner)
+	clear(k.fresh)
 	inner.closed, k.block = true, outer
 	if owner == nil {
 		outer.body = append(outer.body, inner.body...)

@@ -34,7 +34,7 @@ func (k *Builder) Groups(g Group, body func(task Index, subgroup Value)) {
 	k.withThreadLanes(max(g.ThreadLanes, 1), func() {
 		k.Parallel(g.Grid, func(task Index) {
 			k.kernel.Subgroups = g.Subgroups
-			body(task, k.index(variable(k.emit(ir.Subgroup, ir.Int), span{0, int64(g.Subgroups - 1)})))
+			body(task, k.subgroup())
 			if k.kernel.LocalBytes > k.SharedBytes() {
 				panic(k.misuse("a group needs %d bytes of shared memory, and the device has %d", k.kernel.LocalBytes, k.SharedBytes()))
 			}
@@ -44,10 +44,27 @@ func (k *Builder) Groups(g Group, body func(task Index, subgroup Value)) {
 
 // Barrier waits for all subgroups of the task. All of them must reach it.
 func (k *Builder) Barrier() {
-	if k.current().mask != nil || k.kernel.Subgroups == 0 {
-		panic(k.misuse("Barrier belongs in Groups, where all lanes run"))
-	}
+	k.requireGroup("Barrier")
 	k.pinned(&ir.Instr{Op: ir.Barrier})
+}
+
+func (k *Builder) requireGroup(call string) {
+	if k.current().mask != nil || k.kernel.Subgroups == 0 {
+		panic(k.misuse("%s belongs in Groups, where all lanes run", call))
+	}
+}
+
+func (k *Builder) subgroup() Value {
+	return k.index(variable(k.emit(ir.Subgroup, ir.Int), span{0, int64(k.kernel.Subgroups - 1)}))
+}
+
+// LimitThreadLanes gives a GPU's threads at most n lanes, a power of two, in
+// some launches. It is for those that keep so many vectors that registers run out.
+func (k *Builder) LimitThreadLanes(n int, launches func()) {
+	outer := k.target.ThreadLanes
+	k.target.ThreadLanes = min(outer, max(n, 1))
+	launches()
+	k.target.ThreadLanes = outer
 }
 
 func (k *Builder) withThreadLanes(n int, body func()) {
@@ -70,19 +87,46 @@ func (k *Builder) lifts(n int64) bool {
 	return n > mostBakedIn || k.perElement && n > 1
 }
 
-// literal returns an index constant, as a parameter if it is lifted.
-func (k *Builder) literal(typ ir.Type, n int64) *ir.Instr {
-	if !k.lifts(n) {
-		return k.constant(typ, n)
+// taskAt returns a task's position in the grid. On a GPU each extent is a
+// parameter of its own, however small it is, and never merges with a stride.
+func (k *Builder) taskAt(number Value, grid []int) Index {
+	if !k.OnGPU() {
+		return number.Unravel(grid...)
 	}
-	return k.convert(k.lifted(n), typ)
+	perElement, literals := k.perElement, k.literals
+	defer func() { k.perElement, k.literals = perElement, literals }()
+	at := make(Index, len(grid))
+	for axis, extent := range slices.Backward(grid) {
+		k.perElement, k.literals = true, map[literal]*ir.Instr{}
+		i := number
+		if axis > 0 {
+			number, i = number.divMod(k.Int(extent))
+		}
+		at[axis] = k.index(variable(k.materialise(i.sum, ir.Int), span{0, int64(extent - 1)}))
+	}
+	return at
 }
 
-func (k *Builder) lifted(n int64) *ir.Instr {
-	if k.literals[n] == nil {
-		k.literals[n] = k.param(n)
+// literal returns an index constant, as a parameter if it is lifted.
+func (k *Builder) literal(typ ir.Type, l literal) *ir.Instr {
+	if !k.lifts(l.n) {
+		return k.constant(typ, l.n)
 	}
-	return k.literals[n]
+	return k.convert(k.lifted(l), typ)
+}
+
+// literal is an index constant. Equal ones share a parameter, but a factor never
+// shares with an offset, since other shapes would part them and so compile again.
+type literal struct {
+	n      int64
+	factor bool
+}
+
+func (k *Builder) lifted(l literal) *ir.Instr {
+	if k.literals[l] == nil {
+		k.literals[l] = k.param(l.n)
+	}
+	return k.literals[l]
 }
 
 // divideByLifted returns x/d for 0 <= x < 2^31 and 1 < d < 2^31, with the same
@@ -92,7 +136,7 @@ func (k *Builder) divideByLifted(x *ir.Instr, d int64) *ir.Instr {
 	if x.Type == ir.Int {
 		typ = ir.Int
 	}
-	reciprocal := k.lifted(int64(^uint64(0)/uint64(d) + 1))
+	reciprocal := k.lifted(literal{int64(^uint64(0)/uint64(d) + 1), true})
 	low32 := k.constant(ir.Int, 1<<32-1)
 	wide := k.emit(ir.And, typ, k.convert(x, typ), k.convert(low32, typ))
 	times := func(half *ir.Instr) *ir.Instr { return k.emit(ir.Mul, typ, wide, k.convert(half, typ)) }

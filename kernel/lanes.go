@@ -38,8 +38,11 @@ const foldWidth = 32
 
 // Fold combines term(0), ..., term(n-1), a vector at a time, and returns the
 // result in every lane. The order of combination depends on n alone, so the
-// result has the same bits on every CPU.
+// result has the same bits on every CPU. In Rows, a GPU has an order of its own.
 func (k *Builder) Fold(n int, identity Value, combine func(a, b Value) Value, term func(i Value) Value) Value {
+	if k.current(); k.inRows {
+		return k.foldShared(k.Int(n), identity, combine, term)
+	}
 	width := max(foldWidth, k.lanes)
 	partial := make([]*Var, width/k.lanes)
 	for i := range partial {
@@ -59,12 +62,7 @@ func (k *Builder) Fold(n int, identity Value, combine func(a, b Value) Value, te
 	for i, running := range partial {
 		results[i] = running.Get()
 	}
-	for half := len(results) / 2; half > 0; half /= 2 {
-		for i := range half {
-			results[i] = combine(results[i], results[i+half])
-		}
-	}
-	return results[0].FoldLanes(combine)
+	return foldPairwise(results, combine).FoldLanes(combine)
 }
 
 // Transpose treats Lanes vectors as the rows of a square and returns its columns.

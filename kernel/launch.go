@@ -30,7 +30,7 @@ func (k *Builder) record(grid []int, body func(task Index)) (l *launch, cost int
 	k.launch = newLaunch(k.lanes)
 	loop := &ir.Instr{Op: ir.Tasks, Type: ir.Int}
 	k.nest(loop, 1, func(*block) {
-		body(k.index(variable(loop, span{0, int64(product(grid) - 1)})).Unravel(grid...))
+		body(k.taskAt(k.index(variable(loop, span{0, int64(product(grid) - 1)})), grid))
 	})
 	l, k.launch = k.launch, outer
 	return l, l.finish()
@@ -42,14 +42,34 @@ const taskElements = 2048
 // Each launches body once for every position in the shape, in any order.
 func (k *Builder) Each(shape []int, body func(at Index)) {
 	k.betweenLaunches("Each")
-	launch := func() { k.Parallel(k.schedule(shape, k.firstLaneAxis(shape, body), len(shape), body)) }
-	switch {
-	case product(shape) == 0:
-	case k.OnGPU():
-		k.withThreadLanes(k.target.ThreadLanes, launch)
-	default:
+	if product(shape) == 0 {
+		return
+	}
+	first := k.firstLaneAxis(shape, body)
+	launch := func() { k.Parallel(k.schedule(shape, first, len(shape), body)) }
+	if k.target.ThreadLanes > 1 {
+		k.withThreadLanes(k.threadLanesFor(shape, first, body), launch)
+	} else {
 		launch()
 	}
+}
+
+// threadBytes is the most that a GPU's thread moves in one instruction.
+const threadBytes = 16
+
+// threadLanesFor gives a thread enough lanes to move the narrowest vectors at
+// full width, unless short rows would then leave threads idle.
+func (k *Builder) threadLanesFor(shape []int, first int, body func(at Index)) int {
+	l, lanes := k.sketch(k.schedule(shape, first, len(shape), body)), 1
+	ir.Walk(l.kernel.Body, func(in *ir.Instr) {
+		if in.Op == ir.Load || in.Op == ir.Store {
+			lanes = max(lanes, threadBytes/l.kernel.Buffers[in.Buffer].ElemSize)
+		}
+	})
+	for product(shape[:first]) > 1 && lanes > 1 && lanes*ir.SubgroupSize/2 >= product(shape[first:]) {
+		lanes /= 2
+	}
+	return lanes
 }
 
 // firstLaneAxis chooses the trailing axes that the lanes run along. Short rows
@@ -82,8 +102,8 @@ func (k *Builder) schedule(shape []int, first, end int, body func(at Index)) ([]
 	}
 	grid := slices.Concat(shape[:first], shape[end:], []int{(row + size - 1) / size})
 	return []int{product(grid)}, func(number Index) {
-		k.perElement = true
-		task := number[0].Unravel(grid...)
+		k.perElement, k.kernel.AnyOrder = true, k.OnGPU()
+		task := k.taskAt(number[0], grid)
 		others, piece := task[:len(task)-1], task[len(task)-1]
 		visit := func(i Value) {
 			body(slices.Concat(others[:first], i.Unravel(shape[first:end]...), others[first:]))
@@ -108,10 +128,15 @@ func (k *Builder) gathers(grid []int, task func(Index)) bool {
 }
 
 func (k *Builder) wouldContain(grid []int, task func(Index), match func(*ir.Instr) bool) bool {
+	return k.sketch(grid, task).contains(match)
+}
+
+// sketch builds a launch only to look at it.
+func (k *Builder) sketch(grid []int, task func(Index)) *launch {
 	faults := len(k.program.Faults)
 	l, _ := k.record(grid, task)
 	k.program.Faults = k.program.Faults[:faults]
-	return l.contains(match)
+	return l
 }
 
 // Unravel returns the position of element number v in a row-major shape.

@@ -66,13 +66,17 @@ func (k *Builder) compareIndices(op ir.Op, a, b *affine) Value {
 			facts = []*affine{gap, gap.scaled(-1)}
 		}
 	}
+	holds := k.emitComparison(op, a, b)
+	holds.facts = facts
+	return holds
+}
+
+func (k *Builder) emitComparison(op ir.Op, a, b *affine) Value {
 	typ, result := commonType(a, b), ir.Mask
 	if typ == ir.Int {
 		result = ir.Int
 	}
-	holds := k.wrap(Bool, k.emit(op, result, k.materialise(a, typ), k.materialise(b, typ)))
-	holds.facts = facts
-	return holds
+	return k.wrap(Bool, k.emit(op, result, k.materialise(a, typ), k.materialise(b, typ)))
 }
 
 // decided returns the value of a Bool that is known while building.

@@ -23,20 +23,22 @@ type address struct {
 }
 
 func (b *Buffer) address(at Index) address {
-	k, m := b.k, b.memory
+	return b.k.addressIn(b.memory, b.k.Ravel(at, b.shape...).sum)
+}
+
+func (k *Builder) addressIn(m *memory, flat *affine) address {
 	if m.Local && m.launch != k.launch {
 		panic(k.misuse("a Local is used outside its launch; use Temp"))
 	}
 	if !slices.Contains(k.buffers, m) {
 		k.buffers, k.kernel.Buffers = append(k.buffers, m), append(k.kernel.Buffers, m.Buffer)
 	}
-	flat := k.Ravel(at, b.shape...).sum
 	varying, uniform := flat.partition(term.varies)
 	lanes := affine{terms: varying, span: spanOf(varying, 0).meet(flat.span.plus(spanOf(uniform, flat.offset).times(point(-1))))}
 	a := address{slices.Index(k.buffers, m), nil, flat.offset, lanes, flat}
 	k.inLocalAddress = m.Local
 	// A scheduled kernel's offsets are its tile's, and too many to pass.
-	if k.perElement && k.lifts(a.offset) {
+	if (k.perElement || k.inRows) && k.lifts(a.offset) {
 		a.base, a.offset = k.materialise(sumOf(uniform, a.offset), ir.Int), 0
 	} else if a.base = k.accumulate(uniform, ir.Int); a.base == nil {
 		a.base = k.constant(ir.Int, 0)
@@ -61,12 +63,21 @@ func (k *Builder) access(op ir.Op, typ ir.Type, a address, args ...*ir.Instr) *i
 	if mask := k.block.mask; mask != nil && op != ir.LoadOne && op != ir.Prefetch {
 		args = append(args, mask)
 	}
-	if op.HasEffect() || !k.buffers[a.buffer].readOnly {
-		return k.pinned(&ir.Instr{Op: op, Type: typ, Buffer: a.buffer, Imm: a.offset, Args: args})
+	in := &ir.Instr{Op: op, Type: typ, Buffer: a.buffer, Imm: a.offset, Args: args}
+	if op.HasEffect() {
+		return k.pinned(in)
 	}
 	e := expression{op: op, typ: typ, buffer: a.buffer, imm: a.offset}
 	copy(e.args[:], args)
-	return k.pure(e)
+	switch {
+	case k.buffers[a.buffer].readOnly:
+		return k.pure(e)
+	case k.kernel.Subgroups == 0: // on a CPU, loading again is better than spilling
+		return k.pinned(in)
+	case k.fresh[e] == nil:
+		k.fresh[e] = k.pinned(in)
+	}
+	return k.fresh[e]
 }
 
 func (b *Buffer) loadMemory(at Index) Value {
@@ -98,7 +109,9 @@ func (b *Buffer) loadMemory(at Index) Value {
 
 func (b *Buffer) storeMemory(v Value, at Index) {
 	k, a := b.k, b.address(at)
-	k.observe(b.memory, a, v)
+	if k.observe(b.memory, a, v); k.probe != nil {
+		return
+	}
 	if k.prefetching {
 		k.access(ir.Prefetch, ir.Void, a)
 		return
@@ -122,7 +135,7 @@ func (b *Buffer) storeMemory(v Value, at Index) {
 // be needed soon. For a hook, that is the memory that it would read or write.
 // It does nothing if b is nil, as an absent input or unwanted gradient is.
 func (b *Buffer) Prefetch(at ...Value) {
-	if b == nil {
+	if b == nil || b.k.OnGPU() { // where other threads hide the wait
 		return
 	}
 	k := b.k

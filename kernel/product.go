@@ -12,6 +12,8 @@ import (
 // and prepare costly operands in Local memory.
 type Product struct {
 	M, N, K int
+	// Paired says that A and B return pairs, of which there are K; see MulAddPairs.
+	Paired bool
 
 	A    func(i, p Value) Value // i and p are the same in all lanes
 	B    func(p, j Value) Value // j runs across the lanes, here and below
@@ -34,6 +36,14 @@ type Product struct {
 	// smoothly than a burst of them.
 	Ahead func(i, p Value)
 	Every int
+}
+
+// MulAdd is one link of a sum's chain.
+func (p Product) MulAdd(a, b, sum Value) Value {
+	if p.Paired {
+		return a.MulAddPairs(b, sum)
+	}
+	return a.MulAdd(b, sum)
 }
 
 // Product computes a matrix product within a task, a tile at a time. It
@@ -64,11 +74,14 @@ func (k *Builder) Product(p Product) {
 // Tile returns the extents of the tiles that Product would work in.
 func (k *Builder) Tile(p Product) (rows, columns int) {
 	const (
-		chains   = 8 // independent multiply-adds that keep two pipelines full
-		spare    = 1 // a register for an element of A
-		tallest  = 16
-		overhead = 0.25 // what a load costs when it is not the bottleneck
+		spare           = 1 // a register for an element of A
+		tallest, widest = 16, 8
+		overhead        = 0.25 // what a load costs when it is not the bottleneck
 	)
+	chains := 8 // independent multiply-adds that keep two pipelines full
+	if p.Paired {
+		chains = 12
+	}
 	step := func(height, width int) float64 {
 		if height == 0 || width == 0 {
 			return 0
@@ -77,7 +90,7 @@ func (k *Builder) Tile(p Product) (rows, columns int) {
 	}
 	vectors, least := (p.N+k.lanes-1)/k.lanes, 0.0
 	rows, columns = 1, k.lanes
-	for w := 1; w <= min(vectors, chains); w++ {
+	for w := 1; w <= min(vectors, widest); w++ {
 		for h := 1; h <= min(p.M, tallest) && h*w+w+spare <= k.Registers(); h++ {
 			strip := func(w int) float64 { return float64(p.M/h)*step(h, w) + step(p.M%h, w) }
 			cost := float64(vectors/w)*strip(w) + strip(vectors%w)
@@ -122,7 +135,7 @@ func (k *Builder) multiplyTile(p Product, zero, i, j Value, rows, columns int) {
 		for r := range rows {
 			a := p.A(i.Add(r), at)
 			for v, sum := range sums[r*vectors:][:vectors] {
-				sum.Set(a.MulAdd(b[v], sum.Get()))
+				sum.Set(p.MulAdd(a, b[v], sum.Get()))
 			}
 		}
 	})

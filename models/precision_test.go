@@ -1,7 +1,6 @@
 package models_test
 
 import (
-	"fmt"
 	"math"
 	"testing"
 
@@ -58,7 +57,7 @@ func TestMixedPrecisionFollowsTheLossCurve(t *testing.T) {
 }
 
 func TestMixedPrecisionKeepsGradientsAndStateWide(t *testing.T) {
-	for _, precision := range halves {
+	for precision, roundoff := range map[kiln.DType]float64{kiln.BF16: 0x1p-8, kiln.F16: 0x1p-11} {
 		model, want := load(t, "options")
 		s, params := kiln.NewScope(0).WithPrecision(precision), nn.Params(model)
 		logits, state := model.Forward(s, want["tokens"], nil)
@@ -66,11 +65,18 @@ func TestMixedPrecisionKeepsGradientsAndStateWide(t *testing.T) {
 		if logits.DType() != precision || state[0].SSM.DType() != kiln.F32 || loss.DType() != kiln.F32 {
 			t.Errorf("in %v the logits are %v, the state %v and the loss %v", precision, logits.DType(), state[0].SSM.DType(), loss.DType())
 		}
+		var errorSquares, squares float64
 		for i, p := range params {
 			if grads[i].DType() != kiln.F32 {
 				t.Errorf("the gradient of %s is %v", p.Name, grads[i].DType())
 			}
-			tensortest.Close(t, fmt.Sprint(precision, " gradient of ", p.Name), grads[i], want["grad."+p.Name], 0.05)
+			exact := want["grad."+p.Name]
+			errorSquares += grads[i].Sub(exact).Square().Sum().Item()
+			squares += exact.Square().Sum().Item()
+		}
+		// Each of the two layers rounds its activations about five times each way.
+		if relative := math.Sqrt(errorSquares / squares); !(relative < 20*roundoff) {
+			t.Errorf("the gradients in %v are off by %v", precision, relative)
 		}
 	}
 }

@@ -30,7 +30,8 @@ type SSDInputs struct {
 //
 // It works on chunks of tokens with matrix products, and keeps nothing but its
 // inputs for the backward pass. A decay over several tokens that falls below
-// 2^-100 (2^-900 in f64) may count as zero.
+// 2^-100 (2^-900 in f64) may count as zero. With X, B and C in one 16-bit
+// dtype, its products may round their operands to that, though never their sums.
 func SSD(in SSDInputs) (y, state *kiln.Tensor) {
 	in.check()
 	inputs := []*kiln.Tensor{in.X, in.Dt, in.LogDecay, in.B, in.C, in.D, in.State}

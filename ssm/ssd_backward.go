@@ -41,13 +41,17 @@ type ssdBackward struct {
 // BackwardKernel recomputes the states and visits the chunks last to first.
 func (ssdOp) BackwardKernel(k *kernel.Builder, b kernel.Backward) {
 	in, wanted := nameSSDOperands(b.In), nameSSDOperands(b.InGrad)
+	dy, dState := b.OutGrad[0], b.OutGrad[1]
+	if dy == nil {
+		dy = k.Source("ssm.SSD", in.x.DType(), in.x.Shape(), func(kernel.Index) kernel.Value { return k.Const(in.x.DType(), 0) })
+	}
+	if suitsGPU(k, in) {
+		planGPU(k, in).backward(dy, dState, wanted)
+		return
+	}
 	// Some products have their lanes along the tokens, and need two vectors of them.
 	// With enough heads to a task, the partial sums below are usually smaller than x.
 	plan := planSSD(k, in, max(16, 2*k.Lanes()), max(4, 3*in.b.Dim(3)/in.x.Dim(3)))
-	dy, dState := b.OutGrad[0], b.OutGrad[1]
-	if dy == nil {
-		dy = k.Source("ssm.SSD", plan.dtype, in.x.Shape(), func(kernel.Index) kernel.Value { return k.Const(plan.dtype, 0) })
-	}
 	// What several tasks contribute to is stored apart, and added up in order afterwards.
 	grad := wanted
 	inParts := func(sum *kernel.Buffer) *kernel.Buffer {
@@ -135,7 +139,7 @@ func (t *ssdBackward) eachChunkBackwards(visit func(start kernel.Value, h func(a
 		t.eachHead(start, func(at ssdPlace) {
 			t.loadDecays(at)
 			t.loadValues(nil, t.w, t.in.x, at)
-			t.advance(matrixOf(stack, to, at.own), matrixOf(stack, from, at.own), t.b,
+			t.multiply(t.inPairs(t.advancing(matrixOf(stack, to, at.own), matrixOf(stack, from, at.own), t.b), alongRows),
 				t.nextHead(at, toLater, t.in.x, t.in.dt, t.in.logDecay), t.nextGroup(at, toLater, t.in.b))
 		})
 	}
@@ -172,7 +176,7 @@ func (t *ssdBackward) visitChunk(start kernel.Value, h func(at ssdPlace) matrix)
 		if cmp.Or(grad.dt, grad.logDecay, grad.b, grad.c, grad.d) != nil {
 			t.findCoefficientGradients(at, dh, h)
 		}
-		t.advance(dh, dh, t.c, t.nextHead(at, toEarlier, grad.x, grad.dt, grad.logDecay),
+		t.multiply(t.inPairs(t.advancing(dh, dh, t.c), alongRows), t.nextHead(at, toEarlier, grad.x, grad.dt, grad.logDecay),
 			t.once(at, rowFetch{start, t.partOfKeys(), []*kernel.Buffer{grad.b, grad.c}}))
 	})
 	t.storeKeyGradient(grad.c, t.dCT, toLater, t.b, start)
@@ -204,14 +208,14 @@ func (t *ssdBackward) findCoefficientGradients(at ssdPlace, dh matrix, h func(at
 // weights (w or e) by way of a state. Its lanes run along the tokens, which
 // spares transposing the state, and summing across lanes.
 func (t *ssdBackward) throughState(dKeysT, dWeights *kernel.Buffer, h matrix, valuesT, keysT, weights *kernel.Buffer, fetches ...rowFetch) {
-	t.multiply(kernel.Product{
+	t.multiply(t.inPairs(kernel.Product{
 		M: t.size, N: t.chunk, K: t.width, A: h.load, B: matrixOf(valuesT).load,
 		Done: func(sum, n, i kernel.Value) {
 			dKeysT.Store(sum.MulAdd(weights.Load(i), dKeysT.Load(n, i)), n, i)
 			dWeights.Store(sum.MulAdd(keysT.Load(n, i), dWeights.Load(i)), i)
 		},
 		Ahead: h.prefetchAhead,
-	}, fetches)
+	}, alongInner), fetches...)
 }
 
 func (t *ssdBackward) innerProduct(g, h matrix) kernel.Value {

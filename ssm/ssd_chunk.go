@@ -151,20 +151,20 @@ func (t *ssdTask) readOut(direction flow, values, weights, keys *kernel.Buffer, 
 	within := t.triangular(t.m, direction, values)
 	within.Done = matrixOf(t.mixed).store
 	t.k.Product(within)
-	t.multiply(kernel.Product{
+	t.multiply(t.inPairs(kernel.Product{
 		M: t.chunk, N: t.paddedWidth, K: t.size, A: matrixOf(keys).load, B: h.load,
 		Done: func(sum, i, p kernel.Value) { done(sum.MulAdd(weights.Load(i), t.mixed.Load(i, p)), i, p) },
-	}, fetches)
+	}, alongInner), fetches...)
 }
 
-// advance sets next, which may be h, to e[L-1]·h + keysᵀ·weighted.
-func (t *ssdTask) advance(next, h matrix, keys *kernel.Buffer, fetches ...rowFetch) {
+// advancing is the product that sets next, which may be h, to e[L-1]·h + keysᵀ·weighted.
+func (t *ssdTask) advancing(next, h matrix, keys *kernel.Buffer) kernel.Product {
 	decay := t.chunkDecay()
-	t.multiply(kernel.Product{
+	return kernel.Product{
 		M: t.size, N: t.paddedWidth, K: t.chunk,
 		A:    func(n, i kernel.Value) kernel.Value { return keys.Load(i, n) },
 		B:    matrixOf(t.weighted).load,
 		Init: func(n, p kernel.Value) kernel.Value { return h.load(n, p).Mul(decay) },
 		Done: next.store, Ahead: next.prefetchAhead,
-	}, fetches)
+	}
 }

@@ -9,6 +9,13 @@ func (ssdOp) Kernel(k *kernel.Builder, inputs, outputs []*kernel.Buffer) {
 		ssdStep(k, in, y, state)
 		return
 	}
+	if suitsGPU(k, in) {
+		p := planGPU(k, in)
+		s := p.forwardScan()
+		s.out, s.last = y, state
+		p.scan(s)
+		return
+	}
 	const chunk, fewHeads = 16, 4 // short chunks keep M small, and cost nothing while states stay in the cache
 	planSSD(k, in, chunk, fewHeads).launch(k, in, func(t *ssdTask) {
 		states := t.local(t.taskHeads, t.size, t.paddedWidth)
@@ -23,7 +30,8 @@ func (ssdOp) Kernel(k *kernel.Builder, inputs, outputs []*kernel.Buffer) {
 				t.buildMixer(at.head)
 				t.readOut(toLater, t.x, t.e, t.c, h, t.storeRows(y, start, at.head),
 					t.nextHead(at, toLater, in.x, in.dt, in.logDecay), t.nextGroup(at, toLater, in.b))
-				t.advance(h, h, t.b, t.nextHead(at, toLater, y), t.nextGroup(at, toLater, in.c))
+				// Not in pairs, so that the state is as exact as that of single steps.
+				t.multiply(t.advancing(h, h, t.b), t.nextHead(at, toLater, y), t.nextGroup(at, toLater, in.c))
 			})
 		})
 		t.eachHead(k.Int(0), func(at ssdPlace) { t.storeState(state, matrixOf(states, at.own), at.head) })

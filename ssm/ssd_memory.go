@@ -107,7 +107,7 @@ func (t *ssdTask) nextGroup(at ssdPlace, direction flow, buffers ...*kernel.Buff
 }
 
 // multiply computes a product, and prefetches meanwhile.
-func (t *ssdTask) multiply(p kernel.Product, fetches []rowFetch) {
+func (t *ssdTask) multiply(p kernel.Product, fetches ...rowFetch) {
 	p.Steps, p.Meanwhile = t.chunk, func(i kernel.Value) {
 		for _, f := range fetches {
 			token := f.start.Add(i)

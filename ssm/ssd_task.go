@@ -7,6 +7,7 @@ import "github.com/kiln/kiln/kernel"
 type ssdPlan struct {
 	ssdSizes
 	dtype                   kernel.DType // of all arithmetic
+	paired                  bool         // the large products round their operands to bf16
 	chunk, chunks           int          // L, and how many cover T
 	taskHeads, parts        int          // a group's heads are dealt to this many tasks
 	paddedWidth, paddedSize int          // P and N in whole vectors
@@ -21,6 +22,7 @@ func planSSD(k *kernel.Builder, in ssdOperands[kernel.Buffer], chunk, fewHeads i
 		cachedBytes = 512 << 10 // what a task's states may take of a core's own cache
 	)
 	p := ssdPlan{ssdSizes: ssdSizesOf(in.x.Shape(), in.b.Shape()), dtype: stateDType(in.x.DType())}
+	p.paired = k.FastPairs() && in.x.DType() == kernel.BF16 && in.b.DType() == kernel.BF16 && in.c.DType() == kernel.BF16
 	inVectors := func(n int) int { return ceilDiv(n, k.Lanes()) * k.Lanes() }
 	p.chunk = min(chunk, inVectors(p.length))
 	p.chunks = ceilDiv(p.length, p.chunk)
@@ -53,8 +55,9 @@ type ssdTask struct {
 	x, a, dt, e, f, w *kernel.Buffer // of its current head, as are the rest
 	alpha, floor      *kernel.Buffer // exp(a), and the greatest Λ that it flushes
 	lambda, m         *kernel.Buffer
-	weighted          *kernel.Buffer // diag(w)·x or diag(e)·dy
-	mixed             *kernel.Buffer // M·x or Mᵀ·dy
+	weighted          *kernel.Buffer    // diag(w)·x or diag(e)·dy
+	mixed             *kernel.Buffer    // M·x or Mᵀ·dy
+	pairs             [2]*kernel.Buffer // the operands of the current paired product
 }
 
 // ssdPlace is a chunk of one head.
@@ -73,6 +76,7 @@ func (p ssdPlan) launch(k *kernel.Builder, in ssdOperands[kernel.Buffer], body f
 		t.a, t.dt, t.e, t.f, t.w = t.local(l), t.local(l), t.local(l), t.local(l), t.local(l)
 		t.alpha, t.floor = t.local(l), t.local(l)
 		t.s, t.lambda, t.m = t.local(l, l), t.local(l, l), t.local(l, l)
+		t.pairs = t.roomForPairs()
 		t.clear(t.m) // vectors above the diagonal are never written again
 		body(t)
 	})

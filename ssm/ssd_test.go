@@ -95,7 +95,11 @@ func (r scanRunner) check(p scanProblem, wanted ...int) {
 		r.Errorf("%sgives dtypes %v and %v", label, y.DType(), state.DType())
 	}
 	r.near(label+"y", y, wantY)
-	r.near(label+"state", state, wantState)
+	if tensortest.IsGPU(r.device) { // tensor cores round what they add to the state
+		r.nearIn(r.dtype, label+"state", state, wantState)
+	} else {
+		r.near(label+"state", state, wantState)
+	}
 	for operand, grad := range grads {
 		if grad != nil {
 			r.near(label+"d"+scanOperandNames[operand], grad, wantGrads[operand])
@@ -106,7 +110,12 @@ func (r scanRunner) check(p scanProblem, wanted ...int) {
 // near allows rounding errors in proportion to the largest expected value.
 func (r scanRunner) near(name string, got *kiln.Tensor, want []float64) {
 	r.Helper()
-	tolerance := map[kiln.DType]float64{kiln.F64: 1e-13, kiln.F32: 1e-5, kiln.F16: 0x1p-10, kiln.BF16: 0x1p-7}[got.DType()]
+	r.nearIn(got.DType(), name, got, want)
+}
+
+func (r scanRunner) nearIn(precision kiln.DType, name string, got *kiln.Tensor, want []float64) {
+	r.Helper()
+	tolerance := map[kiln.DType]float64{kiln.F64: 1e-13, kiln.F32: 1e-5, kiln.F16: 0x1p-10, kiln.BF16: 0x1p-7}[precision]
 	largest := 0.0
 	for _, w := range want {
 		largest = max(largest, math.Abs(w))
@@ -137,6 +146,8 @@ func TestSSDDTypes(t *testing.T) {
 	eachScanRunner(t, func(r scanRunner) {
 		for _, r.dtype = range []kiln.DType{kiln.F64, kiln.BF16, kiln.F16} {
 			r.check(randomScan(1, 45, 4, 12, 1, 18))
+			r.check(randomScan(1, 70, 2, 37, 1, 40))
+			r.check(randomScan(1, 20, 2, 34, 2, 7))
 			r.check(randomScan(2, 1, 2, 5, 1, 18))
 		}
 	})

@@ -107,7 +107,7 @@ func TestLongLoopsAreRightOrAnError(t *testing.T) {
 		err := kerneltest.Run(t, d, func(k *kernel.Builder, x []*kernel.Buffer) {
 			k.Each([]int{1}, func(at kernel.Index) {
 				sum := k.Var(k.Const(kernel.I32, 0))
-				k.For(0, k.Param(rounds), func(i value) { sum.Set(sum.Get().Mul(3).Add(i.Cast(kernel.I32))) })
+				k.For(0, k.Param(rounds), func(i kernel.Value) { sum.Set(sum.Get().Mul(3).Add(i.Cast(kernel.I32))) })
 				x[0].Store(sum.Get(), at...)
 			})
 		}, kerneltest.Out(kernel.I32, got, 1))

@@ -18,6 +18,3 @@ func OpenLesser(budget int, lessen func(*Adapter)) (device.Accelerator, error) {
 	lessen(&lesser)
 	return newGPU("webgpu", &lesser, min(budget, budgetOf(&lesser)))
 }
-
-// HasF64 reports whether an open device computes in f64.
-func HasF64(d device.Device) bool { return d.(*gpu).machine.F64 }

@@ -9,7 +9,6 @@ import (
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/device/webgpu"
 	"github.com/kiln/kiln/internal/device"
-	"github.com/kiln/kiln/internal/testdevices"
 )
 
 // gpu returns the first adapter, which may be software.
@@ -39,13 +38,6 @@ func forTensors(t testing.TB, d device.Accelerator) *kiln.Device {
 	opened, err := kiln.OpenDevice("webgpu")
 	must(t, err)
 	return opened
-}
-
-func interpreter(t *testing.T) device.Device {
-	t.Helper()
-	d, err := testdevices.Open("cpu:simt")
-	must(t, err)
-	return d
 }
 
 func must(t testing.TB, err error) {

@@ -1,7 +1,6 @@
 package webgpu
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"runtime"
@@ -158,29 +157,25 @@ func (g *gpu) takeFailure(launches []launch) error {
 	return &device.Failure{Step: step, Code: int(status.Code)}
 }
 
-// callHost brings a host call's arguments over, and takes back those it changes.
 func (x *run) callHost(l *launch) error {
-	memory, before := make([][]byte, len(l.HostArgs)), make([][]byte, len(l.HostArgs))
+	memory := make([][]byte, len(l.HostArgs))
 	for i, arg := range l.HostArgs {
 		ref := l.args[arg]
 		if ref.Slot == device.Scalars {
-			before[i] = binary.LittleEndian.AppendUint64(nil, x.scalars[ref.Offset/8])[:ref.Size]
-		} else {
-			before[i] = make([]byte, ref.Size)
-			if err := x.transfer(x.queue.Read, ref, before[i]); err != nil {
-				return err
-			}
+			memory[i] = binary.LittleEndian.AppendUint64(nil, x.scalars[ref.Offset/8])[:ref.Size]
+			continue
 		}
-		memory[i] = bytes.Clone(before[i])
+		memory[i] = make([]byte, ref.Size)
+		if err := x.transfer(x.queue.Read, ref, memory[i]); err != nil {
+			return err
+		}
 	}
 	if err := l.Host(memory); err != nil {
 		return &device.Failure{Step: l.step, Err: err}
 	}
-	for i, arg := range l.HostArgs {
-		if ref := l.args[arg]; ref.Slot != device.Scalars && !bytes.Equal(memory[i], before[i]) {
-			if err := x.transfer(x.queue.Write, ref, memory[i]); err != nil {
-				return err
-			}
+	for i := l.HostReads; i < len(memory); i++ {
+		if err := x.transfer(x.queue.Write, l.args[l.HostArgs[i]], memory[i]); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -131,8 +131,8 @@ func (g *gpu) Alloc(bytes int) (*device.Memory, error) {
 }
 
 func (g *gpu) tooLarge(bytes int) error {
-	return fmt.Errorf("an array of %d bytes is past the limit of %d that %s has for one; split it, or use another device",
-		bytes, g.maxArrayBytes(), g.adapter.Name)
+	return fmt.Errorf("%w: an array of %d bytes is past the limit of %d that %s has for one; split it, or use another device",
+		alloc.ErrOutOfMemory, bytes, g.maxArrayBytes(), g.adapter.Name)
 }
 
 func (g *gpu) obtain(bytes int) (alloc.Region, error) {

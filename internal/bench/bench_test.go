@@ -38,9 +38,9 @@ func TestTrainModeReturnsEveryGradient(t *testing.T) {
 }
 
 func TestCeilingDoesTheWorkItCounts(t *testing.T) {
-	for _, dtype := range []kiln.DType{kiln.F32, kiln.F64} {
+	for dtype, tolerance := range map[kiln.DType]float64{kiln.BF16: 0.01, kiln.F32: 1e-6, kiln.F64: 1e-6} {
 		s, op := kiln.NewScope(0), accumulate{Rounds: 9}
 		in := []*kiln.Tensor{s.Normal(dtype, 3, ceilingSums, ceilingWidth), s.Normal(dtype, ceilingWidth)}
-		tensortest.Close(t, dtype.String(), kiln.Apply(op, in...)[0], op.Define(in)[0], 1e-6)
+		tensortest.Close(t, dtype.String(), kiln.Apply(op, in...)[0], op.Define(in)[0], tolerance)
 	}
 }

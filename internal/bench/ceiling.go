@@ -25,11 +25,19 @@ func (op accumulate) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 		for i := range sums {
 			sums[i] = k.Var(start.Load(task[0], first.Add(i), lane))
 		}
-		k.For(0, op.Rounds, func(kernel.Value) {
-			for _, sum := range sums {
-				sum.Set(factor.MulAdd(factor, sum.Get()))
-			}
-		})
+		repeat := func(rounds int, p kernel.Product, factor kernel.Value) {
+			k.For(0, rounds, func(kernel.Value) {
+				for _, sum := range sums {
+					sum.Set(p.MulAdd(factor, factor, sum.Get()))
+				}
+			})
+		}
+		inPairs := 0
+		if start.DType() == kernel.BF16 && k.FastPairs() {
+			inPairs = op.Rounds / 2
+			repeat(inPairs, kernel.Product{Paired: true}, k.Pair(factor, factor))
+		}
+		repeat(op.Rounds-2*inPairs, kernel.Product{}, factor)
 		for i, sum := range sums {
 			out[0].Store(sum.Get(), task[0], first.Add(i), lane)
 		}

@@ -10,12 +10,14 @@ package ir
 
 // Target is what a kernel may know of the machine that it is built for.
 type Target struct {
-	VectorBytes int // the width of a vector register; on a GPU, 4 bytes for each thread of a subgroup
-	Registers   int // how many vectors can be live at once without spilling
+	VectorBytes int  // the width of a vector register; on a GPU, 4 bytes for each thread of a subgroup
+	Registers   int  // how many vectors can be live at once without spilling
+	DotPairs    bool // the op of that name is there and as fast as FMA, and so is ToPairs
 
 	GPU           bool
 	ThreadLanes   int  // on a GPU: how many lanes a thread may hold, a power of two
 	SharedBytes   int  // on a GPU: how much memory a task's subgroups may share
+	TensorCores   bool // on a GPU: the ops from Join on are there
 	VendorProduct bool // the device has a routine for products of float matrices
 
 	// Limits that a plan has to respect, or 0.
@@ -46,6 +48,7 @@ const (
 	I64
 	F32
 	F64
+	Quad // four parts, each an I32 or F32, for the ops of tensor cores
 )
 
 // IsFloat reports whether t is F32 or F64.
@@ -74,6 +77,11 @@ const (
 	Min // a if a < b, else b
 	Max // a if a > b, else b
 	FMA // floats: a*b + c, rounded once
+	// DotPairs is two FMAs onto the F32 c: of the bf16 numbers in the upper halves
+	// of a and b, and then of those in the lower. Each takes subnormal operands
+	// for zero, and gives zero if its result would be below 2^-126 even with all
+	// 24 bits; those zeros keep their signs. It needs Target.DotPairs.
+	DotPairs
 	Sqrt
 	Floor
 	RoundEven
@@ -93,6 +101,10 @@ const (
 	Bitcast     // between I32 and F32, or I64 and F64
 	HalfToFloat // (I32 that holds f16 bits) to F32
 	FloatToHalf // (F32) to I32 that holds f16 bits
+	// ToPairs makes an operand of DotPairs, which it comes with: the F32s a and b
+	// rounded to bf16, in the lower and upper half. Subnormals become zero first,
+	// and a NaN keeps its upper bits but turns quiet.
+	ToPairs
 
 	Butterfly // numeric vectors: lane i takes lane i^Imm, for a power of two below Lanes
 	ZipLow    // numeric vectors: a0 b0 a1 b1 ... from the lower halves
@@ -107,7 +119,7 @@ const (
 	Gather   // (offset, index, mask): each lane adds its signed I32 or I64 index
 	StoreOne // (offset, vector): lane 0
 	Store    // (offset, vector, mask)
-	Scatter  // (offset, index, vector, mask): lanes are written in rising order
+	Scatter  // (offset, index, vector, mask): lanes are written in rising order, if Kernel.OrdersScatters
 	Prefetch // (offset): a hint, harmless at any address
 
 	Var // (vector): declares a variable with this first value
@@ -121,6 +133,37 @@ const (
 
 	Subgroup // Int: which of the task's subgroups this is
 	Barrier  // waits for all of the task's subgroups, which then see one another's stores to shared buffers
+
+	// The rest need Target.TensorCores and, unless they work lane by lane,
+	// Subgroups and one lane to a thread.
+	//
+	// A block is an 8×8 matrix of which lane l has columns 2*(l%4) and the next
+	// of row l/4: in one I32 if they have 16 bits, the first in the low half.
+	// The blocks of a 16×16 square are numbered down its left half, then its right.
+
+	Join      // (four I32 or F32) to Quad
+	Part      // (Quad) to I32 or F32: part number Imm
+	PackBF16  // (F32, F32) to I32: both rounded, the first in the low half
+	PackF16   // likewise
+	RoughExp2 // F32: 2 to that power within 2 ULP, or zero if it is subnormal
+	// MultiplyBF16 (a Quad, b0, b1 I32, c Quad) gives the Quad a·b + c, summed in
+	// any order. The square a has a block in each part, b0 and b1 are the left and
+	// right block of bᵀ, and c is an upper and a lower block of two F32s each.
+	MultiplyBF16
+	MultiplyF16
+
+	// These memory operations are like Gather and Scatter, but each lane moves
+	// whole 4-byte words, from an address that is a multiple of their total size.
+	GatherQuad           // (offset, index, mask) to Quad
+	ScatterWords         // (offset, index, I32 or Quad, mask)
+	LoadBlocks           // (offset, index) to Quad: lane l addresses row l%8 of block l/8, in a local buffer
+	LoadBlocksTransposed // likewise, and then transposes each block
+	// Fetch (offset, index, to I32, present Mask, mask) begins to copy 16 bytes, or
+	// zeros where present is clear, to that byte of the task's local memory, which
+	// is undefined until the lane has awaited them.
+	Fetch
+	Commit // makes a batch of the Fetches since the last one
+	Await  // waits for all but the latest Imm batches
 
 	opCount
 )
@@ -163,19 +206,42 @@ type Kernel struct {
 	// GPU, whose local buffers are then shared memory. Otherwise it is 0: one
 	// subgroup runs each task, and local buffers may be of any size.
 	Subgroups  int
+	AnyOrder   bool // its lanes are positions of Each, which promises no order
 	Buffers    []Buffer
 	LocalBytes int // the scratch memory that the local buffers need, aligned to 64
 	Body       []*Instr
 	Count      int // the number of instructions; IDs are below it
 }
 
+// OrdersScatters reports whether the highest of the lanes that scatter to one
+// element wins. Otherwise any may: that is, in a kernel that was scheduled for a
+// GPU or by Each, where finding it would cost too much.
+func (k *Kernel) OrdersScatters() bool {
+	return k.Subgroups == 0 && !k.AnyOrder && k.Lanes <= SubgroupSize
+}
+
+// AreOneScatter reports whether two instructions count as parts of one Scatter
+// whose lanes are in no order, because they differ only in Imm, value and mask.
+func (k *Kernel) AreOneScatter(a, b *Instr) bool {
+	return a.Op == Scatter && b.Op == Scatter && !k.OrdersScatters() && a.Args[0] == b.Args[0] && a.Args[1] == b.Args[1]
+}
+
 // HasEffect reports whether an instruction matters even if its value is unused.
 func (op Op) HasEffect() bool {
-	return op == StoreOne || op == Store || op == Scatter || op == Prefetch || op == Fault || op == Barrier
+	switch op {
+	case StoreOne, Store, Scatter, Prefetch, Fault, Barrier, ScatterWords, Fetch, Commit, Await:
+		return true
+	}
+	return false
 }
 
 // AccessesMemory reports whether the instruction's Buffer is meaningful.
-func (op Op) AccessesMemory() bool { return op >= LoadOne && op <= Prefetch }
+func (op Op) AccessesMemory() bool {
+	return op >= LoadOne && op <= Prefetch || op >= GatherQuad && op <= Fetch
+}
+
+// NeedsTensorCores reports whether only a target with TensorCores has the op.
+func (op Op) NeedsTensorCores() bool { return op >= Join }
 
 // HasBody reports whether the instruction encloses others.
 func (op Op) HasBody() bool { return op == Loop || op == Tasks || op == If }

@@ -3,27 +3,31 @@ package ir
 import (
 	"encoding/binary"
 	"fmt"
+	"strconv"
 	"strings"
 )
 
 var opNames = [opCount]string{
 	Const: "const", Param: "param", Lane: "lane", Splat: "splat", First: "first", Any: "any",
-	Add: "add", Sub: "sub", Mul: "mul", Div: "div", Min: "min", Max: "max", FMA: "fma",
+	Add: "add", Sub: "sub", Mul: "mul", Div: "div", Min: "min", Max: "max", FMA: "fma", DotPairs: "dotpairs",
 	Sqrt: "sqrt", Floor: "floor", RoundEven: "roundeven", And: "and", Or: "or", Xor: "xor",
 	ShiftLeft: "shl", ShiftRight: "shr", ShiftRightSigned: "sar",
 	Equal: "eq", NotEqual: "ne", Less: "lt", LessEqual: "le", Select: "select",
-	Convert: "convert", Bitcast: "bitcast", HalfToFloat: "fromhalf", FloatToHalf: "tohalf",
+	Convert: "convert", Bitcast: "bitcast", HalfToFloat: "fromhalf", FloatToHalf: "tohalf", ToPairs: "topairs",
 	Butterfly: "butterfly", ZipLow: "ziplow", ZipHigh: "ziphigh",
 	LoadOne: "loadone", Load: "load", Gather: "gather",
 	StoreOne: "storeone", Store: "store", Scatter: "scatter", Prefetch: "prefetch",
 	Var: "var", Get: "get", Set: "set", Loop: "loop", Tasks: "tasks", If: "if", Fault: "fault",
 	Subgroup: "subgroup", Barrier: "barrier",
+	Join: "join", Part: "part", PackBF16: "packbf16", PackF16: "packf16", RoughExp2: "roughexp2",
+	MultiplyBF16: "multiplybf16", MultiplyF16: "multiplyf16", GatherQuad: "gatherquad", ScatterWords: "scatterwords",
+	LoadBlocks: "loadblocks", LoadBlocksTransposed: "loadblockst", Fetch: "fetch", Commit: "commit", Await: "await",
 }
 
 func (op Op) String() string { return opNames[op] }
 
 func (t Type) String() string {
-	return [...]string{"void", "int", "mask", "i32", "i64", "f32", "f64"}[t]
+	return [...]string{"void", "int", "mask", "i32", "i64", "f32", "f64", "quad"}[t]
 }
 
 // String lists the kernel, an instruction a line.
@@ -63,6 +67,7 @@ func (k *Kernel) Key() string {
 			key = binary.AppendVarint(key, int64(n))
 		}
 	}
+	key = strconv.AppendBool(key, k.AnyOrder)
 	put(k.Lanes, k.Subgroups, k.LocalBytes, len(k.Buffers))
 	for _, b := range k.Buffers {
 		if b.Local {

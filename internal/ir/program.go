@@ -29,8 +29,9 @@ type Phase struct {
 
 	Product *Product
 
-	Host     func(memory [][]byte) error
-	HostArgs []int // the arguments whose memory Host is given
+	Host      func(memory [][]byte) error
+	HostArgs  []int // the arguments whose memory Host is given
+	HostReads int   // how many of them, from the first, it only reads
 }
 
 // Product is C = A·B for a batch of M×K and K×N matrices, summed in the type
@@ -42,6 +43,7 @@ type Product struct {
 }
 
 // Matrix locates a batch of matrices in an argument. All counts are of elements.
+// ColumnStride is 1, or else RowStride is, and the other spans a whole row or column.
 type Matrix struct {
 	Arg                                  int
 	Offset                               int

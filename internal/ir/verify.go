@@ -16,6 +16,8 @@ const (
 	masks    typeSet = 1 << Mask
 	integers typeSet = 1<<I32 | 1<<I64
 	floats   typeSet = 1<<F32 | 1<<F64
+	words    typeSet = 1<<I32 | 1<<F32
+	quads    typeSet = 1 << Quad
 	numbers          = integers | floats
 	vectors          = numbers | masks
 
@@ -43,6 +45,9 @@ var (
 	arithmetic = takes(numbers|scalars, same, same)
 	logic      = takes(integers|masks|scalars, same, same)
 	shift      = takes(integers|scalars, same)
+	pack       = takes(1<<I32, 1<<F32, 1<<F32)
+	multiply   = takes(quads, same, 1<<I32, 1<<I32, same)
+	loadBlocks = takes(quads, scalars, integers)
 	comparison = takes(masks|scalars, numbers|scalars, numbers|scalars)
 )
 
@@ -50,14 +55,14 @@ var signatures = [opCount]signature{
 	Const: takes(vectors | scalars), Param: takes(scalars), Lane: takes(integers),
 	Splat: takes(integers|masks, scalars), First: takes(scalars, integers), Any: takes(scalars, masks),
 	Add: arithmetic, Sub: arithmetic, Mul: arithmetic, Div: arithmetic, Min: arithmetic, Max: arithmetic,
-	FMA:  takes(floats, same, same, same),
+	FMA: takes(floats, same, same, same), DotPairs: takes(1<<F32, same, same, same),
 	Sqrt: takes(floats, same), Floor: takes(floats, same), RoundEven: takes(floats, same),
 	And: logic, Or: logic, Xor: logic,
 	ShiftLeft: shift, ShiftRight: shift, ShiftRightSigned: shift,
 	Equal: comparison, NotEqual: comparison, Less: comparison, LessEqual: comparison,
 	Select:  takes(numbers|scalars, masks|scalars, same, same),
 	Convert: takes(numbers, numbers), Bitcast: takes(numbers, numbers),
-	HalfToFloat: takes(1<<F32, 1<<I32), FloatToHalf: takes(1<<I32, 1<<F32),
+	HalfToFloat: takes(1<<F32, 1<<I32), FloatToHalf: takes(1<<I32, 1<<F32), ToPairs: takes(1<<F32, same, same),
 	Butterfly: takes(numbers, same), ZipLow: takes(numbers, same, same), ZipHigh: takes(numbers, same, same),
 	LoadOne:  takes(numbers|scalars, scalars),
 	Load:     takes(numbers, scalars).orMasked(),
@@ -69,6 +74,12 @@ var signatures = [opCount]signature{
 	Var:      takes(vectors, same), Get: takes(vectors, same), Set: takes(void, vectors, vectors),
 	Loop: takes(scalars, scalars, scalars), Tasks: takes(scalars), If: takes(void, scalars), Fault: takes(void),
 	Subgroup: takes(scalars), Barrier: takes(void),
+	Join: takes(quads, words, words, words, words), Part: takes(words, quads),
+	PackBF16: pack, PackF16: pack, RoughExp2: takes(1<<F32, same), MultiplyBF16: multiply, MultiplyF16: multiply,
+	LoadBlocks: loadBlocks, LoadBlocksTransposed: loadBlocks, GatherQuad: loadBlocks.orMasked(),
+	ScatterWords: takes(void, scalars, integers, 1<<I32|quads).orMasked(),
+	Fetch:        takes(void, scalars, integers, 1<<I32, masks).orMasked(),
+	Commit:       takes(void), Await: takes(void),
 }
 
 // Verify returns the first way in which a numbered kernel breaks the rules of
@@ -77,6 +88,15 @@ func (k *Kernel) Verify() error { return k.verify(true) }
 
 // VerifyFor is Verify, and also checks that the kernel's vectors fit a target.
 func (k *Kernel) VerifyFor(t Target) error {
+	var missing error
+	Walk(k.Body, func(in *Instr) {
+		if (in.Op == DotPairs || in.Op == ToPairs) && !t.DotPairs || in.Op.NeedsTensorCores() && !t.TensorCores {
+			missing = fmt.Errorf("ir: the target has no %v", in.Op)
+		}
+	})
+	if missing != nil {
+		return missing
+	}
 	if t.GPU {
 		if k.Lanes < SubgroupSize || k.Lanes > SubgroupSize*t.ThreadLanes {
 			return fmt.Errorf("ir: %d lanes do not suit threads of at most %d", k.Lanes, t.ThreadLanes)
@@ -120,7 +140,7 @@ type verifier struct {
 
 func (v *verifier) body(body []*Instr, outermost bool) error {
 	for _, in := range body {
-		if in.Op >= opCount || in.Type > F64 {
+		if in.Op >= opCount || in.Type > Quad {
 			return fmt.Errorf("ir: v%d has an unknown op or type", in.ID)
 		}
 		if err := v.instr(in, outermost); err != nil {
@@ -150,6 +170,8 @@ func (v *verifier) instr(in *Instr, outermost bool) error {
 		return errors.New("cannot have a body")
 	case in.Op == Tasks && !outermost:
 		return errors.New("is not outermost")
+	case in.Op.NeedsTensorCores() && !in.Op.IsLanewise() && (v.Subgroups == 0 || v.Lanes != SubgroupSize):
+		return errors.New("needs subgroups with one lane to a thread")
 	case in.Type.IsWide() && !v.allowWide:
 		return fmt.Errorf("has 64-bit lanes, of which %d do not fit a vector", v.Lanes)
 	}
@@ -214,7 +236,9 @@ func (v *verifier) immediateFits(in *Instr) bool {
 	switch in.Op {
 	case Const:
 		return in.Type != Mask || in.Imm == 0 || in.Imm == 1
-	case Param:
+	case Part:
+		return in.Imm >= 0 && in.Imm < 4
+	case Param, Await:
 		return in.Imm >= 0
 	case ShiftLeft, ShiftRight, ShiftRightSigned:
 		return in.Imm >= 0 && in.Imm < 64 && (in.Type != I32 || in.Imm < 32)
@@ -232,7 +256,12 @@ func (v *verifier) access(in *Instr) error {
 	}
 	moved := in.Type
 	switch in.Op {
-	case Prefetch:
+	case Prefetch, GatherQuad, ScatterWords:
+		return nil
+	case LoadBlocks, LoadBlocksTransposed, Fetch:
+		if v.Buffers[in.Buffer].Local == (in.Op == Fetch) {
+			return errors.New("addresses the wrong kind of buffer")
+		}
 		return nil
 	case StoreOne, Store:
 		moved = in.Args[1].Type

@@ -31,9 +31,9 @@ func benchmarked() []problem {
 	return problems
 }
 
-func (p problem) randomArguments() []kerneltest.Arg {
+func (e element[Stored, Sum]) randomArguments(p problem) []kerneltest.Arg {
 	r := rand.New(rand.NewPCG(1, 2))
-	return arguments(kernel.F32, f32.draw(r, p.batch*p.m*p.k), f32.draw(r, p.batch*p.k*p.n), make([]float32, p.batch*p.m*p.n))
+	return arguments(e.dtype, e.draw(r, p.batch*p.m*p.k), e.draw(r, p.batch*p.k*p.n), make([]Stored, p.batch*p.m*p.n))
 }
 
 func measure(b *testing.B, program *kerneltest.Program, multiplyAdds int) {
@@ -45,14 +45,18 @@ func measure(b *testing.B, program *kerneltest.Program, multiplyAdds int) {
 	b.ReportMetric(2*float64(multiplyAdds)*float64(b.N)/float64(b.Elapsed().Nanoseconds()), "GFLOP/s")
 }
 
-func BenchmarkProduct(b *testing.B) {
+func BenchmarkProduct(b *testing.B) { f32.benchmark(b) }
+
+func BenchmarkBF16(b *testing.B) { bf16.benchmark(b) }
+
+func (e element[Stored, Sum]) benchmark(b *testing.B) {
 	kerneltest.EachDevice(b, func(b *testing.B, d device.Device) {
 		if d.Name() == "cpu:interp" {
 			b.Skip("too slow for these sizes")
 		}
 		for _, p := range benchmarked() {
 			b.Run(p.String(), func(b *testing.B) {
-				measure(b, kerneltest.Compile(b, d, p.kernel, p.randomArguments()...), p.batch*p.m*p.k*p.n)
+				measure(b, kerneltest.Compile(b, d, p.kernel, e.randomArguments(p)...), p.batch*p.m*p.k*p.n)
 			})
 		}
 	})

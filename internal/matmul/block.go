@@ -72,7 +72,7 @@ func (l layer) multiply(next layer) {
 		}
 		below := l.a.window(top.Add(height).Min(l.m-height), l.a.left, height, s.depth)
 		pieces(k, l.n, s.width, l.left, strips, func(strip, left kernel.Value, width int) {
-			t := kernel.Product{M: height, N: width, K: s.depth, A: panel, B: b(strip, left), Every: stretch}
+			t := kernel.Product{M: height, N: width, K: s.depth, Paired: l.paired, A: panel, B: b(strip, left), Every: stretch}
 			if s.prefetch {
 				t.Ahead = func(_, p kernel.Value) {
 					part := k.Ravel(kernel.Index{tile, strip, p.Div(stretch)}, tiles, strips, stretches)

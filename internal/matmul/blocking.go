@@ -39,7 +39,7 @@ type blocking struct {
 
 func (p product) blocking() blocking {
 	s := blocking{deep: p.a.byRows && (p.m >= manyRows || !p.b.byRows)}
-	s.height, s.width = p.k.Tile(kernel.Product{M: p.m, N: p.n})
+	s.height, s.width = p.k.Tile(kernel.Product{M: p.m, N: p.n, Paired: p.paired})
 	evenDepth := func(most int) int {
 		return min(p.depth, roundUp(ceilDiv(p.depth, ceilDiv(p.depth, most)), p.k.Lanes()))
 	}

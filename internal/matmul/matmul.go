@@ -2,7 +2,9 @@
 //
 // Every element of a result is one chain of multiply-adds, from zero and in
 // order of the inner index. Strategies differ only in how they bring operands
-// to those chains, so the bits depend on no shape, layout or machine.
+// to those chains, so the bits depend on no shape, layout or machine. The
+// exception is bf16 on a CPU with fast pairs, whose chains all take two links at
+// once: their bits differ from other machines', but still not with the layout.
 package matmul
 
 import "github.com/kiln/kiln/kernel"
@@ -15,8 +17,15 @@ func Kernel(k *kernel.Builder, a, b, c *kernel.Buffer) {
 		k.Each(shape, func(at kernel.Index) { c.Store(k.Const(c.DType(), 0), at...) })
 		return
 	}
+	paired := c.DType() == kernel.BF16 && k.FastPairs()
+	if paired {
+		a, b = a.Pairs(-1), b.Pairs(-2)
+	}
+	if k.VendorProduct(a, b, c) {
+		return
+	}
 	p := product{
-		k: k, dtype: c.DType().Computed(), batch: shape[:len(shape)-2],
+		k: k, paired: paired, dtype: c.DType().Computed(), batch: shape[:len(shape)-2],
 		m: c.Dim(-2), n: c.Dim(-1), depth: a.Dim(-1),
 		a: newMatrix(k, a), b: newMatrix(k, b), c: matrix{Buffer: c, k: k, byRows: true},
 	}
@@ -38,6 +47,7 @@ func Kernel(k *kernel.Builder, a, b, c *kernel.Buffer) {
 type product struct {
 	k           *kernel.Builder
 	dtype       kernel.DType // what the sums are computed in
+	paired      bool         // the elements of a and b are pairs along the inner index
 	batch       []int
 	m, n, depth int
 	a, b, c     matrix

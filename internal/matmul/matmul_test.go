@@ -88,6 +88,9 @@ func (e element[Stored, Sum]) check(t *testing.T, d device.Device, p problem) {
 		batch, i, j := flat/p.n/p.m, flat/p.n%p.m, flat%p.n
 		var sum Sum
 		for at := range p.k {
+			if e.dtype == kernel.BF16 && d.Target().DotPairs && at^1 < p.k {
+				at ^= 1 // the second of each pair comes first
+			}
 			sum = e.mulAdd(a[offset(p.layout[0], p.m, p.k, batch, i, at)], b[offset(p.layout[1], p.k, p.n, batch, at, j)], sum)
 		}
 		if want := e.round(sum); got != want {
@@ -142,7 +145,9 @@ func TestShapesOfManyBlocks(t *testing.T) {
 			for _, size := range [][3]int{{31, 2501, 83}, {1100, 19, 37}, {23, 35, 1203}, {131, 530, 150}, {1, 1100, 700}, {900, 300, 3}} {
 				f32.check(t, d, problem{layout, 1, size[0], size[1], size[2]})
 			}
-			bf16.check(t, d, problem{layout, 2, 97, 1061, 19})
+			for _, size := range [][3]int{{97, 1061, 19}, {34, 2200, 20}, {2, 300, 70}} {
+				bf16.check(t, d, problem{layout, 2, size[0], size[1], size[2]})
+			}
 			f64.check(t, d, problem{layout, 1, 101, 523, 43})
 		}
 	})

@@ -40,7 +40,7 @@ func (p product) streamed() {
 				square := p.b.window(front, left.Add(v*lanes), depth, min(lanes, width-v*lanes))
 				for at, b := range k.Square(square.columns, depth, square.transposed().load) {
 					for i, sum := range sums[v*p.m:][:p.m] {
-						sum.Set(a(k.Int(i), k.Int(at)).MulAdd(b, sum.Get()))
+						sum.Set(kernel.Product{Paired: p.paired}.MulAdd(a(k.Int(i), k.Int(at)), b, sum.Get()))
 					}
 				}
 			}

@@ -34,3 +34,37 @@ func towardExactSum(sum, a, b float64) float64 {
 	}
 	return sum
 }
+
+func dotPairs(out []float32, x, y []int32, z []float32) {
+	upper := func(pair int32) float32 { return math.Float32frombits(uint32(pair) &^ 0xffff) }
+	for i := range out {
+		out[i] = flushingFMA(upper(x[i]<<16), upper(y[i]<<16), flushingFMA(upper(x[i]), upper(y[i]), z[i]))
+	}
+}
+
+// flushingFMA multiplies bf16 numbers. Their product has at most 16 bits, so
+// rounding the sum first to float64 and then to float32 does no harm.
+func flushingFMA(x, y, z float32) float32 {
+	const leastNormal = 0x1p-126
+	flushed := func(x, below float64) float64 {
+		if math.Abs(x) < below {
+			return math.Copysign(0, x)
+		}
+		return x
+	}
+	sum := flushed(float64(x), leastNormal)*flushed(float64(y), leastNormal) + flushed(float64(z), leastNormal)
+	return float32(flushed(sum, leastNormal*(1-0x1p-25)))
+}
+
+// halfOfPair rounds the bits of a float32 for ToPairs.
+func halfOfPair(bits int32) int32 {
+	const exponent, sign, quiet = 0x7f800000, 0x8000, 0x40
+	upper := bits >> 16 & 0xffff
+	switch {
+	case bits&exponent == 0:
+		return upper & sign
+	case bits&math.MaxInt32 > exponent:
+		return upper | quiet
+	}
+	return (bits + upper&1 + 0x7fff) >> 16 & 0xffff
+}

@@ -11,12 +11,14 @@ import (
 
 // GPU is the machine that the interpreter presents to test schedules for GPUs.
 // It has the limits of an H100.
-var GPU = ir.Target{VectorBytes: 4 * ir.SubgroupSize, Registers: 64, GPU: true, ThreadLanes: 4, SharedBytes: 227 << 10}
+var GPU = ir.Target{VectorBytes: 4 * ir.SubgroupSize, Registers: 64, GPU: true, ThreadLanes: 4, SharedBytes: 227 << 10, TensorCores: true}
 
 // A subgroup is a coroutine that runs from one barrier to the next.
 type subgroup struct {
-	number int
-	pause  func(struct{}) bool
+	number  int
+	pause   func(struct{}) bool
+	fetches []fetch // those not yet awaited, oldest first
+	batches int
 }
 
 // runGroup runs one task's subgroups in turn. Whether a missing barrier does

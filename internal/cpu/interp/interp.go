@@ -10,7 +10,7 @@ import (
 )
 
 // Target is the machine that the interpreter presents to kernels.
-var Target = ir.Target{VectorBytes: 64, Registers: 30}
+var Target = ir.Target{VectorBytes: 64, Registers: 30, DotPairs: true}
 
 const maxLanes = 256
 
@@ -112,13 +112,15 @@ func (c *compiler) allocate(t ir.Type) register {
 		r.lanes = 1
 	case ir.Mask:
 		r.lanes = (r.lanes + 63) / 64
+	case ir.Quad:
+		r.lanes *= 4
 	}
 	c.registerBytes += (r.lanes*laneBytes(t) + 7) &^ 7
 	return r
 }
 
 func laneBytes(t ir.Type) int {
-	if t == ir.I32 || t == ir.F32 {
+	if t == ir.I32 || t == ir.F32 || t == ir.Quad {
 		return 4
 	}
 	return 8
@@ -137,7 +139,7 @@ func (c *compiler) block(body []*ir.Instr) []step {
 		if in.Type != ir.Void {
 			c.registers[in.ID] = c.allocate(in.Type)
 		}
-		var args [4]register
+		var args [5]register
 		for i, arg := range in.Args {
 			args[i] = c.registers[arg.ID]
 		}
@@ -171,6 +173,9 @@ func (c *compiler) step(o operands) step {
 		if o.Type == ir.Mask || o.Op == ir.Any {
 			return maskStep(o, c.allLanes())
 		}
+	}
+	if o.Op.NeedsTensorCores() {
+		return c.tensorStep(o)
 	}
 	if o.Op.AccessesMemory() {
 		return c.memoryStep(o)

@@ -150,6 +150,19 @@ func TestFloats(t *testing.T) {
 	expect(t, s, s.emit(ir.Add, ir.F64, 0, s.emit(ir.Mul, ir.F64, 0, x, x), minusOne), 0x1p-29)
 }
 
+func TestDotPairs(t *testing.T) {
+	s := newSketch()
+	pair := func(lower, upper float32) float32 {
+		return math.Float32frombits(math.Float32bits(lower)>>16 | math.Float32bits(upper))
+	}
+	// The lanes show the order, a subnormal factor, a subnormal result, and one that rounds to normal.
+	a := load(s, pair(1, -0x1p12), pair(0x1p-127, 0), pair(0x1p-70, 0), pair(-0x1p-75, 0))
+	b := load(s, pair(0.5, 0x1p12), pair(0x1p127, 0), pair(0x1p-70, 0), pair(0x1p-76, 0))
+	expect[float32](t, s, s.emit(ir.DotPairs, ir.F32, 0, a, b, load[float32](s, 0x1p24, 3, 0, 0x1p-126)), 0.5, 3, 0, 0x1p-126)
+	rounded := s.emit(ir.ToPairs, ir.F32, 0, load[float32](s, 1+0x1p-8, 1+0x3p-8, -0x1p-127, math.MaxFloat32), load[float32](s, 2, -2, 2, 2))
+	expect[int32](t, s, s.emit(ir.Bitcast, ir.I32, 0, rounded), 0x4000_3f80, 0xc000_3f82-1<<32, 0x4000_8000, 0x4000_7f80)
+}
+
 func TestConversions(t *testing.T) {
 	s := newSketch()
 	convert := func(to ir.Type, x *ir.Instr) *ir.Instr { return s.emit(ir.Convert, to, 0, x) }

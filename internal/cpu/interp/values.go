@@ -25,6 +25,13 @@ func valueStep(o operands) step {
 	case ir.Set:
 		o.d, o.a = o.a, o.b
 		return moveOf(o.Args[0].Type, o)
+	case ir.DotPairs:
+		d, a, b, c := o.d, o.a, o.b, o.c
+		return func(f frame) {
+			dotPairs(vector[float32](f, d), vector[int32](f, a), vector[int32](f, b), vector[float32](f, c))
+		}
+	case ir.ToPairs:
+		return eachPair(o, func(x, y int32) int32 { return halfOfPair(x) | halfOfPair(y)<<16 })
 	case ir.HalfToFloat:
 		return eachLane(o, func(x int32) float32 { return float16.Frombits(uint16(x)).Float32() })
 	case ir.FloatToHalf:

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"flag"
+	"math"
 	"math/rand/v2"
 	"testing"
 	"unsafe"
@@ -65,7 +66,7 @@ func launch(code runnable, seed uint64) (memory []byte, fault int) {
 func TestRandomKernelsAgreeWithTheInterpreter(t *testing.T) {
 	onEachTarget(t, func(t *testing.T, isa ISA, lanes int) {
 		for seed := range *kernelCount {
-			k := generate(rand.New(rand.NewPCG(seed, 0)), lanes, 8*lanes == isa.Target().VectorBytes).finish(t, isa)
+			k := generate(rand.New(rand.NewPCG(seed, 0)), lanes, isa.Target()).finish(t, isa)
 			want, wantFault := launch(interp.Compile(k), seed)
 			got, fault := launch(compile(t, k, isa), seed)
 			if fault != wantFault {
@@ -80,10 +81,56 @@ func TestRandomKernelsAgreeWithTheInterpreter(t *testing.T) {
 	})
 }
 
+// Random kernels seldom come near the edges of DotPairs, so this aims its
+// exponents at them.
+func TestDotPairsAgreesWithTheInterpreter(t *testing.T) {
+	if !AVX512.Supported() || !AVX512.Target().DotPairs {
+		t.Skip("this processor lacks AVX512-BF16")
+	}
+	const lanes, tasks = 16, 1 << 13
+	s := sketch{Kernel: ir.Kernel{Lanes: lanes, Buffers: []ir.Buffer{{ElemSize: 4}, {ElemSize: 4, Arg: 1}}}}
+	s.nest(s.emit(ir.Tasks, ir.Int, 0), func(task *ir.Instr) {
+		at := s.op(ir.Mul, task, s.constant(ir.Int, lanes))
+		operand := func(n int64) *ir.Instr { return s.access(ir.Load, ir.F32, 0, n*lanes*tasks, at) }
+		s.access(ir.Store, ir.Void, 1, 0, at, s.op(ir.DotPairs, operand(0), operand(1), operand(2)))
+	})
+	k, r := s.finish(t, AVX512), rand.New(rand.NewPCG(1, 2))
+	type exponents struct{ least, count uint32 }
+	draw := func(e exponents) uint32 { return r.Uint32()&0x807fffff | (e.least+r.Uint32N(e.count))<<23 }
+	for _, c := range []struct {
+		factors, sums exponents
+		sumBits       uint32
+	}{
+		{exponents{0, 256}, exponents{0, 256}, math.MaxUint32},
+		{exponents{120, 14}, exponents{110, 50}, math.MaxUint32}, // ties and cancellation
+		{exponents{186, 8}, exponents{250, 5}, math.MaxUint32},   // overflow
+		{exponents{58, 10}, exponents{0, 6}, math.MaxUint32},     // underflow
+		{exponents{46, 12}, exponents{1, 1}, 0xff800001},         // just below the least normal number
+	} {
+		in := make([]uint32, 3*lanes*tasks)
+		for i := range in {
+			if in[i] = draw(c.factors)&^0xffff | draw(c.factors)>>16; i >= 2*lanes*tasks {
+				in[i] = draw(c.sums) & c.sumBits
+			}
+		}
+		run := func(code runnable) []float32 {
+			out := make([]float32, lanes*tasks)
+			code.Run([]unsafe.Pointer{unsafe.Pointer(&in[0]), unsafe.Pointer(&out[0])}, nil, unsafe.Pointer(&aligned(code.ScratchBytes())[0]), 0, tasks)
+			return out
+		}
+		got := run(compile(t, k, AVX512))
+		for i, want := range run(interp.Compile(k)) {
+			if math.Float32bits(got[i]) != math.Float32bits(want) && !(math.IsNaN(float64(got[i])) && math.IsNaN(float64(want))) {
+				t.Fatalf("%08x·%08x + %08x is %x, want %x", in[i], in[i+lanes*tasks], in[i+2*lanes*tasks], got[i], want)
+			}
+		}
+	}
+}
+
 func TestCompilingTwiceGivesTheSameBytes(t *testing.T) {
 	for _, isa := range []ISA{AVX2, AVX512} {
 		for seed := range uint64(20) {
-			k := generate(rand.New(rand.NewPCG(seed, 0)), isa.Target().VectorBytes/8, true).finish(t, isa)
+			k := generate(rand.New(rand.NewPCG(seed, 0)), isa.Target().VectorBytes/8, isa.Target()).finish(t, isa)
 			if !bytes.Equal(compile(t, k, isa).block.Bytes(), compile(t, k, isa).block.Bytes()) {
 				t.Errorf("%v, seed %d: the two translations differ", isa, seed)
 			}

@@ -170,6 +170,8 @@ var (
 	vpmovqd         = def("vpmovqd", "mr", 0xF30F3835, evexOnly|halfMemory)
 	vcvtph2ps       = def("vcvtph2ps", "rm", 0x660F3813, halfMemory)
 	vcvtps2ph       = def("vcvtps2ph", "mri", 0x660F3A1D, halfMemory)
+	vcvtne2ps2bf16  = def("vcvtne2ps2bf16", "rvm", 0xF20F3872, evexOnly|lanes32)
+	vpermw          = def("vpermw", "rvm", 0x660F388D, evexOnly|w1)
 	vblendmps       = def("vblendmps", "rvm", 0x660F3865, evexOnly|lanes32)
 	vblendmpd       = def("vblendmpd", "rvm", 0x660F3865, evexOnly|lanes64)
 	vblendvps       = def("vblendvps", "rvmz", 0x660F3A4A, vexOnly)

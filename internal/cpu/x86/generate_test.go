@@ -50,6 +50,7 @@ func randomBits(r *rand.Rand, t ir.Type) int64 {
 
 // generator writes a random valid kernel whose every store is deterministic.
 type generator struct {
+	dotPairs bool
 	sketch
 	*rand.Rand
 	integers, floats, numbers []ir.Type
@@ -59,9 +60,9 @@ type generator struct {
 	scopesLeft                int
 }
 
-func generate(r *rand.Rand, lanes int, wide bool) *sketch {
-	g := &generator{Rand: r, integers: []ir.Type{ir.I32}, floats: []ir.Type{ir.F32}, reach: pick(r, 2, 6, 20, 100)}
-	if wide {
+func generate(r *rand.Rand, lanes int, target ir.Target) *sketch {
+	g := &generator{Rand: r, dotPairs: target.DotPairs, integers: []ir.Type{ir.I32}, floats: []ir.Type{ir.F32}, reach: pick(r, 2, 6, 20, 100)}
+	if 8*lanes == target.VectorBytes {
 		g.integers, g.floats = append(g.integers, ir.I64), append(g.floats, ir.F64)
 	}
 	g.scopesLeft = 1 + r.IntN(8)
@@ -283,6 +284,10 @@ func (g *generator) float(t ir.Type) *ir.Instr {
 		return g.op(pick(g.Rand, ir.Sqrt, ir.Floor, ir.RoundEven), g.operand(t))
 	case n == 3:
 		return g.emit(ir.Bitcast, t, 0, g.operand(bySize(t, ir.I32, ir.I64)))
+	case n == 5 && t == ir.F32 && g.dotPairs:
+		return g.op(ir.DotPairs, g.withoutNaN(g.operand(t)), g.load(t), g.operand(t))
+	case n == 6 && t == ir.F32 && g.dotPairs:
+		return g.op(ir.ToPairs, g.withoutNaN(g.operand(t)), g.load(t))
 	case n == 4 && t == ir.F32:
 		return g.emit(ir.HalfToFloat, t, 0, pick(g.Rand, g.operand, g.load)(ir.I32))
 	}

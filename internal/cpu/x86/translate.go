@@ -202,6 +202,9 @@ func (e *emitter) readsFromMemory(v, load *value) bool {
 	if v.Op == ir.HalfToFloat {
 		return whole && load.Buffer.ElemSize == 2
 	}
+	if v.Op == ir.DotPairs && load == v.Args[2] {
+		return false // the sum is the destination
+	}
 	return v.Op >= ir.Add && v.Op <= ir.Xor && e.has(arithmetic[v.Op][v.Type]) &&
 		(whole || load.Op == ir.LoadOne && e.avx512) && load.Buffer.ElemSize >= 4
 }

@@ -56,6 +56,7 @@ var (
 		ir.Min:              floats("vmin", "rvm", 0x0F5D).andIntegers("vpmins", 0x660F3839, 0x660F3839, evexOnly),
 		ir.Max:              floats("vmax", "rvm", 0x0F5F).andIntegers("vpmaxs", 0x660F383D, 0x660F383D, evexOnly),
 		ir.FMA:              vfmadd231,
+		ir.DotPairs:         {ir.F32: def("vdpbf16ps", "rvm", 0xF30F3852, evexOnly|lanes32)},
 		ir.Sqrt:             floats("vsqrt", "rm", 0x0F51),
 		ir.Floor:            vround,
 		ir.RoundEven:        vround,
@@ -118,6 +119,8 @@ func (e *emitter) vectorStep(v *value) {
 		dst := e.define()
 		e.vector(vcvtps2ph, width, dst, src, imm(toNearestEven))
 		e.vector(vpmovzxwd, width, dst, dst)
+	case ir.ToPairs:
+		e.toPairs(v)
 	case ir.Butterfly:
 		e.butterfly(v)
 	case ir.ZipLow, ir.ZipHigh:
@@ -137,14 +140,18 @@ func (e *emitter) arithmetic(v *value) {
 		e.vector(maskLogic[v.Op], 32, e.define(), a, b)
 	case v.Op == ir.FMA:
 		e.multiplyAdd(v)
-	case len(v.Args) == 2:
+	case len(v.Args) >= 2:
 		a, b := v.Args[0], v.Args[1]
 		if commutes(v) && betterInMemory(a, b) {
 			a, b = b, a
 		}
 		left := e.use(a)
 		right := e.source(f, b)
-		e.vector(f, width, e.define(), left, right)
+		if v.Op == ir.DotPairs {
+			e.vector(f, width, e.defineFrom(v.Args[2]), left, right)
+		} else {
+			e.vector(f, width, e.define(), left, right)
+		}
 	case v.Op >= ir.ShiftLeft:
 		src := e.use(v.Args[0])
 		e.vector(f, width, e.define(), src, imm(v.Imm))
@@ -239,4 +246,14 @@ func (e *emitter) halfToFloat(bits *value) {
 		halves = e.pack(e.use(bits), 2)
 	}
 	e.vector(vcvtph2ps, e.width(ir.F32), e.define(), halves)
+}
+
+// toPairs converts to two runs of bf16 numbers, and then interleaves them.
+func (e *emitter) toPairs(v *value) {
+	lower, upper, width := e.use(v.Args[0]), e.use(v.Args[1]), e.width(ir.F32)
+	order := e.temp(regalloc.Vector)
+	e.vector(vmovups, width, order, e.table(2*e.lanes, 2, func(i int) int64 { return int64(i%2*e.lanes + i/2) }))
+	dst := e.defineApart()
+	e.vector(vcvtne2ps2bf16, width, dst, upper, lower)
+	e.vector(vpermw, width, dst, order, dst)
 }

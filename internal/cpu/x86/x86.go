@@ -23,7 +23,7 @@ type ISA uint8
 // The instruction sets.
 const (
 	AVX2   ISA = iota // with FMA and F16C
-	AVX512            // F, DQ, BW and VL
+	AVX512            // F, DQ, BW and VL, and BF16 where it is present
 )
 
 func (isa ISA) String() string { return [...]string{"avx2", "avx512"}[isa] }
@@ -42,7 +42,7 @@ func (isa ISA) Supported() bool {
 // left uncounted for the instructions that need a temporary.
 func (isa ISA) Target() ir.Target {
 	if isa == AVX512 {
-		return ir.Target{VectorBytes: 64, Registers: 31}
+		return ir.Target{VectorBytes: 64, Registers: 31, DotPairs: cpu.X86.HasAVX512BF16}
 	}
 	return ir.Target{VectorBytes: 32, Registers: 15}
 }

@@ -116,7 +116,7 @@ func (e *emitter) control(in *ir.Instr, running string) {
 	case in.Op == ir.If:
 		e.when(name(in.Args[0])+" != 0li", inner)
 	case in.Op == ir.Loop:
-		e.block(fmt.Sprintf("for (var %s = %s; %[1]s < %[3]s; %[1]s += 1li)", v, name(in.Args[0]), name(in.Args[1])), inner)
+		e.block(fmt.Sprintf("for (var %s = %s; %[1]s < %[3]s; %[1]s += 1li)", v, name(in.Args[0]), bound(in.Args[0], in.Args[1])), inner)
 	case e.TasksPerGroup == 1:
 		e.line("let %s = constants.first_task + i64(group.x);", v)
 		inner()
@@ -138,7 +138,7 @@ func (e *emitter) together(in *ir.Instr, running string) {
 		return
 	}
 	e.block(fmt.Sprintf("for (var %s = %s; ; %[1]s += 1li)", name(in), name(in.Args[0])), func() {
-		e.line("let %s = %s(%s < %s);", own, running, name(in), name(in.Args[1]))
+		e.line("let %s = %s(%s < %s);", own, running, name(in), bound(in, in.Args[1]))
 		e.line("if !vote(%s, 0u) { break; }", own)
 		e.round(in, own)
 	})

@@ -1,6 +1,7 @@
 package wgsl
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -138,6 +139,8 @@ func (e *emitter) store(in *ir.Instr) {
 	args, mask := splitMask(in)
 	if in.Op == ir.StoreOne {
 		mask = "lane == 0u"
+	} else if e.waits.isOrderedScatter(in) {
+		mask = fmt.Sprintf("is_last(u32(%s), %s)", name(args[1]), cmp.Or(mask, "true"))
 	}
 	e.when(mask, func() {
 		x, bits := e.element(in), unsigned(args[len(args)-1])

@@ -130,11 +130,24 @@ func compare(op ir.Op, a, b *ir.Instr) string {
 	if a.Type.IsFloat() && op == ir.NotEqual {
 		return "!(" + compare(ir.Equal, a, b) + ")"
 	}
-	test := fmt.Sprintf("(%s %s %s)", name(a), operators[op], name(b))
+	right := name(b)
+	if op == ir.Less || op == ir.LessEqual {
+		right = bound(a, b)
+	}
+	test := fmt.Sprintf("(%s %s %s)", name(a), operators[op], right)
 	if !a.Type.IsFloat() {
 		return test
 	}
 	return fmt.Sprintf("%s & number_%s(%s) & number_%[2]s(%[4]s)", test, typeNames[a.Type], name(a), name(b))
+}
+
+// bound returns b for ordering a against it. Mesa 22 gets that wrong for a
+// constant and an integer widened to 64 bits, unless it cannot tell what b is.
+func bound(a, b *ir.Instr) string {
+	if typeNames[b.Type] != "i64" || a.Op == ir.Const && b.Op == ir.Const {
+		return name(b)
+	}
+	return name(b) + " + constants.zero"
 }
 
 func convert(x *ir.Instr, to ir.Type) string {

@@ -36,7 +36,9 @@ func findWaits(k *ir.Kernel) *waits {
 	arguments := slices.DeleteFunc(w.accesses(k.Body...), func(in *ir.Instr) bool { return k.Buffers[in.Buffer].Local })
 	w.ordersArguments = w.conflict(arguments, arguments)
 	w.order(k.Body)
-	w.byLane = k.Divergent(func(in *ir.Instr) bool { return w.before[in.ID] || w.afterRound[in.ID] })
+	w.byLane = k.Divergent(func(in *ir.Instr) bool {
+		return w.before[in.ID] || w.afterRound[in.ID] || w.isOrderedScatter(in)
+	})
 	w.anywhere = w.mark(k.Body)
 	if k.Subgroups > 1 {
 		ir.Walk(k.Body, func(in *ir.Instr) {
@@ -49,6 +51,10 @@ func findWaits(k *ir.Kernel) *waits {
 
 func isStore(in *ir.Instr) bool {
 	return in.Op == ir.StoreOne || in.Op == ir.Store || in.Op == ir.Scatter
+}
+
+func (w *waits) isOrderedScatter(in *ir.Instr) bool {
+	return in.Op == ir.Scatter && w.kernel.OrdersScatters()
 }
 
 // order puts barriers, as far out as it can, between the accesses in body that
@@ -81,15 +87,16 @@ func (w *waits) accesses(body ...*ir.Instr) (found []*ir.Instr) {
 }
 
 // conflict reports whether a lane's later access may depend on another lane's
-// earlier one. In an argument that is so only of what all lanes address at once.
+// earlier one. In an argument that is so only of what all lanes address at once,
+// and of ordered scatters. Other stores do not wait for their own earlier rounds.
 func (w *waits) conflict(earlier, later []*ir.Instr) bool {
-	single := func(in *ir.Instr) bool { return in.Op == ir.LoadOne || in.Op == ir.StoreOne }
+	common := func(in *ir.Instr) bool { return in.Op == ir.LoadOne || in.Op == ir.StoreOne || w.isOrderedScatter(in) }
 	return slices.ContainsFunc(later, func(b *ir.Instr) bool {
 		return slices.ContainsFunc(earlier, func(a *ir.Instr) bool {
-			if a == b || a.Buffer != b.Buffer || !isStore(a) && !isStore(b) || a.Op == ir.StoreOne && b.Op == ir.StoreOne {
+			if a == b && !w.isOrderedScatter(a) || a.Buffer != b.Buffer || !isStore(a) && !isStore(b) || a.Op == ir.StoreOne && b.Op == ir.StoreOne {
 				return false
 			}
-			return w.kernel.Buffers[a.Buffer].Local || single(a) || single(b)
+			return w.kernel.Buffers[a.Buffer].Local && !w.kernel.AreOneScatter(a, b) || common(a) || common(b)
 		})
 	})
 }
@@ -100,7 +107,7 @@ var alwaysWait = []ir.Op{ir.First, ir.Butterfly, ir.ZipLow, ir.ZipHigh, ir.Barri
 // It goes backwards, so as to know the uses of an Any when it gets there.
 func (w *waits) mark(body []*ir.Instr) (found bool) {
 	for _, in := range slices.Backward(body) {
-		w.inside[in.ID] = w.mark(in.Body) || w.afterRound[in.ID] || w.voted[in.ID] || slices.Contains(alwaysWait, in.Op)
+		w.inside[in.ID] = w.mark(in.Body) || w.afterRound[in.ID] || w.voted[in.ID] || slices.Contains(alwaysWait, in.Op) || w.isOrderedScatter(in)
 		found = found || w.inside[in.ID] || w.before[in.ID]
 		for _, arg := range in.Args {
 			if arg.Op == ir.Any && !w.byLane[in] {

@@ -73,8 +73,9 @@ type Dispatch struct {
 // AppendConstants appends what the shader expects in its uniform buffer.
 func (s *Shader) AppendConstants(b []byte, d Dispatch) []byte {
 	order := binary.LittleEndian
-	b = order.AppendUint32(order.AppendUint32(b, 0), uint32(d.Number))
-	b = order.AppendUint64(order.AppendUint64(b, uint64(d.First)), uint64(d.End))
+	for _, n := range [...]int{0, d.First, d.End, d.Number} {
+		b = order.AppendUint64(b, uint64(n))
+	}
 	for _, p := range s.params {
 		b = order.AppendUint64(b, uint64(d.Params[p]))
 	}

@@ -1,0 +1,162 @@
+package kernel
+
+import "github.com/kiln/kiln/internal/ir"
+
+// foldSubgroups is how many subgroups share a fold at most. Every GPU allows so many.
+const (
+	logFoldSubgroups = 3
+	foldSubgroups    = 1 << logFoldSubgroups
+)
+
+// rowThreadLanes is how many lanes a thread of Rows holds at most.
+const rowThreadLanes = 4
+
+// Rows is Parallel for tasks that each work along a row of about the given
+// width, with Across and Fold. On a GPU several subgroups share those loops, if
+// the task's Local memory fits on the chip. So a later loop may load from a Local
+// only at its own i, and the body's control flow must be the same in all lanes. A row
+// that is no wider than a vector has one subgroup to itself.
+func (k *Builder) Rows(grid []int, width int, body func(task Index)) {
+	k.betweenLaunches("Rows")
+	if !k.OnGPU() || product(grid) == 0 {
+		k.Parallel(grid, body)
+		return
+	}
+	g := Group{Subgroups: 1, ThreadLanes: 1}
+	for g.ThreadLanes < min(rowThreadLanes, k.target.ThreadLanes) && ir.SubgroupSize*g.ThreadLanes < width {
+		g.ThreadLanes *= 2
+	}
+	for g.Subgroups < foldSubgroups && ir.SubgroupSize*g.ThreadLanes*g.Subgroups < width {
+		g.Subgroups *= 2
+	}
+	row := func(subgroups int) func(Index) {
+		return func(task Index) {
+			k.kernel.Subgroups, k.inRows = subgroups, true
+			body(task)
+		}
+	}
+	k.withThreadLanes(g.ThreadLanes, func() {
+		if g.Subgroups > 1 && k.sketch(grid, row(g.Subgroups)).kernel.LocalBytes <= k.SharedBytes() {
+			k.Parallel(grid, row(g.Subgroups))
+		} else {
+			k.Parallel(grid, row(0))
+		}
+	})
+}
+
+// share returns how many subgroups run a task, and which of them this is.
+func (k *Builder) share() (subgroups int, subgroup Value) {
+	if k.kernel.Subgroups == 0 {
+		return 1, k.Int(0)
+	}
+	return k.kernel.Subgroups, k.subgroup()
+}
+
+// dealVectors runs body for 0 <= i < count, of which each subgroup takes its share.
+func (k *Builder) dealVectors(count Value, body func(i Value)) {
+	subgroups, subgroup := k.share()
+	stride := subgroups * k.lanes
+	if n := count.sum.offset; count.sum.isConstant() && n > 0 && n%int64(stride) != 0 {
+		count = k.Param(int(n)) // so that one kernel serves all the lengths that need masks
+	}
+	k.For(0, count.Max(0).Add(stride-1).Div(stride), func(round Value) {
+		i := round.Mul(stride).Add(subgroup.Mul(k.lanes)).Add(k.Lane())
+		k.If(i.Less(count), func() { body(k.index(i.sum.knowing(span{0, count.sum.span.hi - 1}))) })
+	})
+}
+
+// foldShared is Fold within Rows on a GPU.
+func (k *Builder) foldShared(count, identity Value, combine func(a, b Value) Value, term func(i Value) Value) Value {
+	running := k.Var(identity)
+	k.spread("Fold", func() {
+		k.dealVectors(count, func(i Value) {
+			x := term(i)
+			running.Set(combine(running.Get(), x))
+		})
+	})
+	return k.foldAmongSubgroups(running.Get().FoldLanes(combine), k.Int(0), combine)
+}
+
+// foldAmongSubgroups combines the v of all subgroups. The slot is Lane, or 0 if
+// v is the same in all lanes.
+func (k *Builder) foldAmongSubgroups(v, slot Value, combine func(a, b Value) Value) Value {
+	parts := make([]Value, k.kernel.Subgroups)
+	if len(parts) == 0 {
+		return v
+	}
+	shared := k.Local(v.dtype, len(parts), int(slot.sum.span.hi)+1)
+	k.Barrier() // in a loop, another subgroup may still be reading the last results
+	shared.Store(v, k.subgroup(), slot)
+	k.Barrier()
+	for i := range parts {
+		parts[i] = shared.Load(k.Int(i), slot)
+	}
+	return foldPairwise(parts, combine)
+}
+
+// foldPairwise combines a power of two of values, which it overwrites.
+func foldPairwise(values []Value, combine func(a, b Value) Value) Value {
+	for half := len(values) / 2; half > 0; half /= 2 {
+		for i := range half {
+			values[i] = combine(values[i], values[i+half])
+		}
+	}
+	return values[0]
+}
+
+// Folds describes a launch that combines N terms for each position in a shape.
+type Folds struct {
+	Shape    []int
+	N        int
+	DType    DType
+	Identity Operand                // zero if it is nil
+	Combine  func(a, b Value) Value // addition if it is nil
+	Term     func(at Index, i Value) Value
+	Store    func(result Value, at Index)
+}
+
+// EachFold is Each for folds whose terms lie in columns. A CPU takes the terms
+// in order. A GPU, which needs more threads than there are columns, deals them
+// to several subgroups, in a way that depends on N alone.
+func (k *Builder) EachFold(f Folds) {
+	k.betweenLaunches("EachFold")
+	if f.Identity == nil {
+		f.Identity = 0
+	}
+	if f.Combine == nil {
+		f.Combine = func(a, b Value) Value { return a.Add(b) }
+	}
+	start := func() *Var { return k.Var(k.Const(f.DType, f.Identity)) }
+	add := func(running *Var, at Index, i Value) {
+		x := f.Term(at, i)
+		running.Set(f.Combine(running.Get(), x))
+	}
+	if !k.OnGPU() || product(f.Shape) == 0 {
+		k.Each(f.Shape, func(at Index) {
+			running := start()
+			k.For(0, f.N, func(i Value) { add(running, at, i) })
+			f.Store(running.Get(), at)
+		})
+		return
+	}
+	first := 0
+	if last := len(f.Shape) - 1; last > 0 && f.Shape[last] >= k.lanes {
+		first = last
+	}
+	var running *Var
+	grid, gather := k.schedule(f.Shape, first, len(f.Shape), func(at Index) {
+		rounds := k.Param(f.N).Add(foldSubgroups - 1).Sub(k.subgroup()).ShiftRight(logFoldSubgroups)
+		k.For(0, k.index(rounds.sum.knowing(span{0, int64(f.N)})), func(round Value) {
+			add(running, at, k.index(round.Mul(foldSubgroups).Add(k.subgroup()).sum.knowing(span{0, int64(f.N - 1)})))
+		})
+	})
+	k.Groups(Group{Grid: grid, Subgroups: foldSubgroups}, func(task Index, subgroup Value) {
+		running = start()
+		if f.N > 0 {
+			gather(task)
+		}
+		result := k.foldAmongSubgroups(running.Get(), k.Lane(), f.Combine)
+		_, store := k.schedule(f.Shape, first, len(f.Shape), func(at Index) { f.Store(result, at) })
+		k.If(subgroup.Equal(0), func() { store(task) })
+	})
+}

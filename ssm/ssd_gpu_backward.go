@@ -1,0 +1,308 @@
+package ssm
+
+import (
+	"cmp"
+
+	"github.com/kiln/kiln/kernel"
+)
+
+// The gradients of Δ and a, as ssd_backward.go has them, come from one product
+// with a triangle of ones, in which nothing cancels either:
+//
+//	R[t,j] = Σ{t≤i} (dM∘Λ∘S)[i,j] + f[j]·dw[j]
+//	dΔ[t]  = R[t,t]
+//	da[t]  = Σ{j<t} R[t,j]·Δ[j] + Σ{t≤j} e[j]·de[j] + e[L-1]·⟨dh', h⟩
+
+// gpuBackward is the launch that finds all gradients but dx and dh. A task takes
+// one chunk through the heads of a group, and keeps dB and dC in registers.
+type gpuBackward struct {
+	*gpuPlan
+	dy               *kernel.Buffer
+	grad             ssdOperands[kernel.Buffer] // b, c and d may be partial sums
+	states, dStates  *kernel.Buffer             // h and dh' of every chunk, if they are needed
+	parts, taskHeads int                        // a group's heads are dealt to this many tasks
+}
+
+func (p *gpuPlan) backward(dy, dState *kernel.Buffer, wanted ssdOperands[kernel.Buffer]) {
+	b := &gpuBackward{gpuPlan: p, dy: dy, grad: wanted}
+	if cmp.Or(wanted.c, wanted.logDecay) != nil {
+		b.states = p.newStates()
+	}
+	if cmp.Or(wanted.b, wanted.dt, wanted.logDecay) != nil {
+		b.dStates = p.newStates()
+	}
+	forward := p.forwardScan()
+	forward.states = b.states
+	p.scan(forward)
+	p.scan(gpuScan{
+		direction: toEarlier, values: dy, keys: p.in.c, queries: p.in.b, first: dState,
+		out: wanted.x, last: wanted.state, states: b.dStates,
+	})
+	if cmp.Or(b.states, b.dStates, wanted.d) != nil {
+		b.launch(wanted)
+	}
+}
+
+func (b *gpuBackward) launch(wanted ssdOperands[kernel.Buffer]) {
+	const enoughTasks = 128
+	k, units := b.k, b.allChunks()*b.groups
+	b.taskHeads = ceilDiv(b.headsPerGroup(), max(enoughTasks/units, 1))
+	b.parts = ceilDiv(b.headsPerGroup(), b.taskHeads)
+	inParts := func(sum *kernel.Buffer) *kernel.Buffer {
+		if sum == nil || b.parts == 1 {
+			return sum
+		}
+		return k.Temp(b.dtype, b.parts*b.batch, b.length, b.groups, b.size)
+	}
+	b.grad.b, b.grad.c = inParts(wanted.b), inParts(wanted.c)
+	if wanted.d != nil {
+		b.grad.d = k.Temp(b.dtype, b.allChunks(), b.heads)
+	}
+
+	k.Groups(kernel.Group{Grid: []int{units * b.parts}, Subgroups: 2 * b.chunk / side}, func(at kernel.Index, subgroup kernel.Value) {
+		unit, part := divide(at[0], k.Param(units), k.Param(b.parts))
+		t := &gpuBackwardTask{gpuBackward: b, subgroup: subgroup, top: subgroup.Div(2).Mul(side), half: subgroup.Mod(2)}
+		t.run(b.time().chunkNumber(unit.Div(b.groups)), unit.Mod(b.groups), part)
+	})
+
+	if keys := cmp.Or(wanted.b, wanted.c); keys != nil && b.parts > 1 {
+		k.Each(keys.Shape(), func(at kernel.Index) {
+			b.addParts(wanted.b, b.grad.b, at)
+			b.addParts(wanted.c, b.grad.c, at)
+		})
+	}
+	if wanted.d != nil {
+		k.Parallel([]int{b.heads}, func(head kernel.Index) {
+			total := k.Var(k.Const(b.dtype, 0))
+			k.Across(k.Param(b.allChunks()), func(chunk kernel.Value) { total.Set(total.Get().Add(b.grad.d.Load(chunk, head[0]))) })
+			wanted.d.Store(total.Get().FoldLanes(addValues), head...)
+		})
+	}
+}
+
+func (b *gpuBackward) addParts(sum, parts *kernel.Buffer, at kernel.Index) {
+	if sum == nil {
+		return
+	}
+	total := b.k.Var(b.k.Const(b.dtype, 0))
+	b.k.For(0, b.k.Param(b.parts), func(part kernel.Value) {
+		total.Set(total.Get().Add(parts.Load(part.Mul(b.batch).Add(at[0]), at[1], at[2], at[3])))
+	})
+	sum.Store(total.Get(), at...)
+}
+
+// gpuBackwardTask is one subgroup's view of a task. Of each matrix that has a
+// row for every token, it holds 16 rows from top on, and the left or right half.
+type gpuBackwardTask struct {
+	*gpuBackward
+	subgroup, top, half kernel.Value
+
+	b, c          kernel.Matrix
+	s, dS, dB, dC *kernel.Tile
+	square        kernel.Matrix // dM∘Λ∘S, and in the end dS
+	// These are sums over each half of the columns.
+	fdw, ede, da, dDt kernel.Matrix // [2, L]
+	overlap, trace    kernel.Matrix // [2, L/16]
+}
+
+func (t *gpuBackwardTask) run(c gpuChunk, group, part kernel.Value) {
+	k, first := t.k, part.Mul(t.k.Param(t.taskHeads))
+	loop := &pipeline{k: k, steps: k.Int(t.headsPerGroup()).Sub(first).Min(k.Param(t.taskHeads)), free: k.SharedBytes()}
+	head := func(step kernel.Value) kernel.Value {
+		return below(group.Mul(t.headsPerGroup()).Add(first).Add(step), k.Int(t.heads))
+	}
+	rows := func(b *kernel.Buffer) *pipelineInput {
+		return loop.input(t.operand, func(step kernel.Value) kernel.Matrix { return t.rows(t.factor(b), c, head(step), t.paddedWidth) })
+	}
+	planes := func(b *kernel.Buffer) *pipelineInput {
+		if b == nil {
+			return nil
+		}
+		return loop.input(b.DType(), func(step kernel.Value) kernel.Matrix { return b.Plane(c.number, head(step)) })
+	}
+	keys := func(b *kernel.Buffer) *pipelineInput {
+		return loop.constant(t.operand, t.rows(t.factor(b), c, group, t.paddedSize))
+	}
+	keysB, keysC := keys(t.in.b), keys(t.in.c)
+	decays, x, dy, states, dStates := planes(t.decays), rows(t.in.x), rows(t.dy), planes(t.states), planes(t.dStates)
+	t.square = loop.matrix(t.operand, t.chunk, t.chunk)
+	for _, sums := range []*kernel.Matrix{&t.fdw, &t.ede, &t.da, &t.dDt} {
+		*sums = loop.matrix(t.dtype, 2, t.chunk)
+	}
+	t.overlap, t.trace = loop.matrix(t.dtype, 2, t.chunk/side), loop.matrix(t.dtype, 2, t.chunk/side)
+	loop.start(3)
+
+	t.b, t.c = keysB.at(k.Int(0)), keysC.at(k.Int(0))
+	t.s, t.dS, t.dB, t.dC = t.newTile(t.chunk), t.newTile(t.chunk), t.newTile(t.paddedSize), t.newTile(t.paddedSize)
+	t.multiply(t.s, t.c, t.b.T())
+	loop.run(func(step kernel.Value) {
+		d := gpuDecays{t.gpuPlan, decays.at(step)}
+		t.throughMixer(d, x.at(step), dy.at(step))
+		if dStates != nil {
+			t.throughState(t.dB, t.fdw, x.at(step), t.unblocked(dStates.at(step)), t.b, d, rowW, rowF)
+		}
+		if states != nil {
+			t.throughState(t.dC, t.ede, dy.at(step), t.unblocked(states.at(step)), t.c, d, rowE, rowE)
+		}
+		if t.grad.logDecay != nil {
+			t.findOverlap(t.unblocked(states.at(step)), t.unblocked(dStates.at(step)))
+		}
+		k.Barrier()
+		if t.needsR() {
+			t.sumSpans(d)
+		}
+		if t.grad.d != nil {
+			k.If(t.subgroup.Equal(0), func() {
+				t.grad.d.Store(t.sumOfRow(t.trace, k.Int(0)).Add(t.sumOfRow(t.trace, k.Int(1))), c.number, head(step))
+			})
+		}
+	}, func(step kernel.Value) {
+		t.storeColumn(t.grad.dt, t.dDt, c, head(step))
+		t.storeColumn(t.grad.logDecay, t.da, c, head(step))
+	})
+
+	t.dS.Store(t.own(t.square))
+	k.Barrier()
+	c.sequence = part.Mul(k.Param(t.batch)).Add(c.sequence)
+	if t.grad.b != nil {
+		t.multiply(t.dB, t.square.T(), t.c)
+		t.dB.Store(t.own(t.rows(t.grad.b, c, group, t.paddedSize)))
+	}
+	if t.grad.c != nil {
+		t.multiply(t.dC, t.square, t.b)
+		t.dC.Store(t.own(t.rows(t.grad.c, c, group, t.paddedSize)))
+	}
+}
+
+func (t *gpuBackwardTask) needsR() bool { return cmp.Or(t.grad.dt, t.grad.logDecay) != nil }
+
+// newTile returns the subgroup's part of a matrix of zeros.
+func (t *gpuBackwardTask) newTile(columns int) *kernel.Tile {
+	return t.k.NewTile(t.dtype, side, columns/2)
+}
+
+// own returns the subgroup's part of a matrix.
+func (t *gpuBackwardTask) own(m kernel.Matrix) kernel.Matrix {
+	_, columns := m.Extents()
+	return m.Slice(t.top, t.half.Mul(columns/2), side, columns/2)
+}
+
+// multiply adds the subgroup's part of a·b to sum.
+func (t *gpuBackwardTask) multiply(sum *kernel.Tile, a, b kernel.Matrix) {
+	depth, columns := b.Extents()
+	sum.AddProduct(a.Slice(t.top, 0, side, depth), b.Slice(0, t.half.Mul(columns/2), depth, columns/2))
+}
+
+// tokens returns the place in an [L, L] matrix of an element of the subgroup's part.
+func (t *gpuBackwardTask) tokens(e kernel.Element) (i, j kernel.Value) {
+	return e.Row.Add(t.top), e.Column.Add(t.half.Mul(t.chunk / 2))
+}
+
+// throughMixer finds dM, adds to dS, and sets square and trace.
+func (t *gpuBackwardTask) throughMixer(d gpuDecays, x, dy kernel.Matrix) {
+	dM := t.newTile(t.chunk)
+	t.multiply(dM, dy, x.T())
+	if t.grad.d != nil {
+		t.trace.Store(t.traceOf(dM, t.tokens), t.half, t.subgroup.Div(2))
+	}
+	dM.Set(func(e kernel.Element) kernel.Value { return dM.At(e).Mul(d.lambda(t.tokens(e))) })
+	t.dS.Set(func(e kernel.Element) kernel.Value {
+		_, j := t.tokens(e)
+		return dM.At(e).MulAdd(d.at(rowDt, j), t.dS.At(e))
+	})
+	if t.needsR() {
+		dM.Set(func(e kernel.Element) kernel.Value { return dM.At(e).Mul(t.s.At(e)) })
+		dM.Store(t.own(t.square))
+	}
+}
+
+// throughState finds the gradients that reach the keys (B or C) and their
+// weights (w or e) by way of a state. It scales the second by a decay.
+func (t *gpuBackwardTask) throughState(dKeys *kernel.Tile, dWeights, values, h, keys kernel.Matrix, d gpuDecays, weights, decay decayRow) {
+	sum := t.newTile(t.paddedSize)
+	t.multiply(sum, values, h)
+	dKeys.Set(func(e kernel.Element) kernel.Value {
+		return sum.At(e).MulAdd(d.at(weights, e.Row.Add(t.top)), dKeys.At(e))
+	})
+	if t.needsR() {
+		own := t.own(keys).Tile()
+		sum.SumRows(func(e kernel.Element, total kernel.Value) kernel.Value {
+			return sum.At(e).MulAdd(own.At(e), total)
+		}, func(total, i kernel.Value) {
+			dWeights.Store(total.Mul(d.at(decay, i.Add(t.top))), t.half, i.Add(t.top))
+		})
+	}
+}
+
+// findOverlap sets the subgroup's part of ⟨dh', h⟩, which is the trace of h·dh'ᵀ.
+func (t *gpuBackwardTask) findOverlap(h, dh kernel.Matrix) {
+	k := t.k
+	product := k.NewTile(t.dtype, side, side)
+	k.For(0, ceilDiv(t.paddedWidth, t.chunk), func(round kernel.Value) {
+		top := round.Mul(t.chunk)
+		k.If(top.Add(t.top).Less(t.paddedWidth), func() {
+			product.AddProduct(t.own(h.Slice(top, 0, t.chunk, t.paddedSize)), t.own(dh.Slice(top, 0, t.chunk, t.paddedSize)).T())
+		})
+	})
+	t.overlap.Store(t.traceOf(product, func(e kernel.Element) (i, j kernel.Value) { return e.Row, e.Column }), t.half, t.subgroup.Div(2))
+}
+
+// traceOf adds up the elements of a tile whose two indices are equal.
+func (t *gpuBackwardTask) traceOf(m *kernel.Tile, indices func(e kernel.Element) (i, j kernel.Value)) kernel.Value {
+	total := t.k.Const(t.dtype, 0)
+	m.Each(func(e kernel.Element) {
+		i, j := indices(e)
+		total = i.Equal(j).Select(total.Add(m.At(e)), total)
+	})
+	return total.FoldLanes(addValues)
+}
+
+// sumSpans finds R, and sets the halves of dΔ and da.
+func (t *gpuBackwardTask) sumSpans(d gpuDecays) {
+	k := t.k
+	ones := k.Source("ssm.SSD", t.operand, []int{t.chunk, t.chunk}, func(at kernel.Index) kernel.Value {
+		return at[0].LessEqual(at[1]).Cast(t.dtype)
+	})
+	r := t.newTile(t.chunk)
+	r.Set(func(e kernel.Element) kernel.Value {
+		_, j := t.tokens(e)
+		return t.bothHalves(t.fdw, j)
+	})
+	t.multiply(r, ones.Plane(), t.square)
+	r.SumRows(func(e kernel.Element, total kernel.Value) kernel.Value {
+		i, j := t.tokens(e)
+		return i.Equal(j).Select(r.At(e), total)
+	}, func(total, i kernel.Value) { t.dDt.Store(total, t.half, i.Add(t.top)) })
+	if t.grad.logDecay == nil {
+		return
+	}
+	throughChunk := d.whole().Mul(t.sumOfRow(t.overlap, t.half))
+	r.SumRows(func(e kernel.Element, total kernel.Value) kernel.Value {
+		i, j := t.tokens(e)
+		return total.Add(j.Less(i).Select(r.At(e).Mul(d.at(rowDt, j)), t.bothHalves(t.ede, j)))
+	}, func(total, i kernel.Value) { t.da.Store(total.Add(throughChunk), t.half, i.Add(t.top)) })
+}
+
+func (t *gpuBackwardTask) bothHalves(sums kernel.Matrix, i kernel.Value) kernel.Value {
+	return sums.Load(t.k.Int(0), i).Add(sums.Load(t.k.Int(1), i))
+}
+
+func (t *gpuBackwardTask) sumOfRow(m kernel.Matrix, row kernel.Value) kernel.Value {
+	total := m.Load(row, t.k.Int(0))
+	for j := 1; j < t.chunk/side; j++ {
+		total = total.Add(m.Load(row, t.k.Int(j)))
+	}
+	return total
+}
+
+// storeColumn stores a chunk of one head of a [B, T, H] output, unless that is nil.
+func (t *gpuBackwardTask) storeColumn(to *kernel.Buffer, sums kernel.Matrix, c gpuChunk, head kernel.Value) {
+	if to == nil {
+		return
+	}
+	k := t.k
+	k.If(t.subgroup.Less(t.chunk/k.Lanes()), func() {
+		i := t.subgroup.Min(t.chunk/k.Lanes() - 1).Mul(k.Lanes()).Add(k.Lane())
+		t.column(to, c, head).Store(t.bothHalves(sums, i), i, k.Int(0))
+	})
+}
