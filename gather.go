@@ -6,6 +6,7 @@ import (
 
 	"github.com/kiln/kiln/internal/errs"
 	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/scatter"
 	"github.com/kiln/kiln/kernel"
 )
 
@@ -48,6 +49,9 @@ func (t *Tensor) forEverySlice(op string, axis int, indices *Tensor) (rows, pick
 	return t.Reshape(outer, n, inner), indices.Reshape(indices.Size(), 1).BroadcastTo(outer, indices.Size(), inner)
 }
 
+// picksSlices reports whether an op's indices come from forEverySlice.
+func picksSlices(op string) bool { return op == "take" || op == "indexadd" }
+
 // forEachElement is like forEverySlice, for indices that have t's axes.
 func (t *Tensor) forEachElement(op string, axis int, indices *Tensor) (rows, picks *Tensor) {
 	requireIndices(op, indices)
@@ -72,24 +76,23 @@ func requireIndices(op string, indices *Tensor) {
 
 const outOfRange = "an index is out of range for an axis of size %d"
 
-// checkedPosition returns at with its middle index replaced by the one in
-// picks, and whether that is below n.
-func checkedPosition(k *kernel.Builder, picks *kernel.Buffer, at kernel.Index, n int) (kernel.Index, kernel.Value) {
-	i := picks.Load(at...).Cast(I64)
-	ok := i.GreaterEqual(0).And(i.Less(n))
+// checkedPick returns the index at a position, and whether it is below n.
+func checkedPick(k *kernel.Builder, picks *kernel.Buffer, at kernel.Index, n int) (i, ok kernel.Value) {
+	i = picks.Load(at...).Cast(I64)
+	ok = i.GreaterEqual(0).And(i.Less(n))
 	k.Check(ok, fmt.Sprintf(outOfRange, n))
-	return kernel.Index{at[0], i, at[2]}, ok
+	return i, ok
 }
 
 func gather(op string, rows, picks *Tensor) *Tensor {
 	return record(&graph.Op{
 		Name: op, Kind: graph.Indexed, Inputs: []*graph.Node{rows.node(), picks.node()},
 		Element: func(k *kernel.Builder, in []*kernel.Buffer, at kernel.Index) kernel.Value {
-			from, _ := checkedPosition(k, in[1], at, in[0].Dim(1))
-			return in[0].LoadOr(0, from...)
+			row, _ := checkedPick(k, in[1], at, in[0].Dim(1))
+			return in[0].LoadOr(0, at[0], row, at[2])
 		},
 		Gradient: func(b *Backward) []*Tensor {
-			return []*Tensor{scatter(op, zerosLike(b.Inputs[0]), b.Inputs[1], b.Grads[0]), nil}
+			return []*Tensor{addAt(op, zerosLike(b.Inputs[0]), b.Inputs[1], b.Grads[0]), nil}
 		},
 	}, rows.DType(), picks.shape())
 }
@@ -99,32 +102,22 @@ func (t *Tensor) scattered(op string, rows, picks, updates *Tensor, shape []int)
 	if !updates.broadcastsTo(shape) {
 		panic(errs.New(op, "the updates %s do not broadcast to %v", updates.describe(), shape))
 	}
-	return scatter(op, rows.Cast(dt), picks, updates.Cast(dt).BroadcastTo(shape...).Reshape(picks.shape()...)).Reshape(t.shape()...)
+	return addAt(op, rows.Cast(dt), picks, updates.Cast(dt).BroadcastTo(shape...).Reshape(picks.shape()...)).Reshape(t.shape()...)
 }
 
-func scatter(op string, rows, picks, updates *Tensor) *Tensor {
+func addAt(op string, rows, picks, updates *Tensor) *Tensor {
 	if rows.Size() == 0 && picks.Size() > 0 { // no kernel would run to find this out
 		panic(errs.New(op, outOfRange, 0))
 	}
 	return recordKernel(&graph.Op{
 		Name: op, Inputs: []*graph.Node{rows.node(), picks.node(), updates.node()},
-		Kernel: scatterKernel, ReadsOnce: everyInput,
+		ReadsOnce: everyInput,
+		Kernel: func(k *kernel.Builder, in, out []*kernel.Buffer) {
+			scatter.Kernel(k, scatter.Problem{
+				Rows: in[0], Updates: in[2], Result: out[0], Shared: picksSlices(op),
+				Pick: func(at kernel.Index) (row, ok kernel.Value) { return checkedPick(k, in[1], at, in[0].Dim(1)) },
+			})
+		},
 		Gradient: func(b *Backward) []*Tensor { return []*Tensor{b.Grads[0], nil, gather(op, b.Grads[0], b.Inputs[1])} },
 	}, rows.DType(), rows.shape()...)
-}
-
-// scatterKernel gives each column to one lane, which applies its updates in
-// order; so nothing is atomic.
-func scatterKernel(k *kernel.Builder, in, out []*kernel.Buffer) {
-	rows, picks, updates := in[0], in[1], in[2]
-	sums := k.Temp(rows.DType().Computed(), rows.Shape()...)
-	k.Each(rows.Shape(), func(at kernel.Index) { sums.Store(rows.Load(at...), at...) })
-	k.Each([]int{rows.Dim(0), rows.Dim(2)}, func(column kernel.Index) {
-		k.For(0, picks.Dim(1), func(j kernel.Value) {
-			from := kernel.Index{column[0], j, column[1]}
-			to, ok := checkedPosition(k, picks, from, rows.Dim(1))
-			k.If(ok, func() { sums.Store(sums.Load(to...).Add(updates.Load(from...)), to...) })
-		})
-	})
-	k.Each(rows.Shape(), func(at kernel.Index) { out[0].Store(sums.Load(at...), at...) })
 }

@@ -11,30 +11,30 @@ import (
 )
 
 func TestGatherAndScatterWithRepeatedIndices(t *testing.T) {
-	const outer, n, m = 3, 50, 300
-	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
-		for _, inner := range []int{1, 37} {
-			check := func(name string, index func(i int) int, take func(x *kiln.Tensor) *kiln.Tensor, add func(x, updates *kiln.Tensor) *kiln.Tensor) {
-				// The updates are inexact, so their order shows in the bits.
-				x, updates := tabulate(small, outer, n, inner), tabulate(func(i int) float32 { return small(i) / 7 }, outer, m, inner)
-				place := func(i int) int { return (i/(m*inner)*n+index(i))*inner + i%inner }
-				taken := tabulate(func(i int) float32 { return small(place(i)) }, outer, m, inner)
-				sums := kiln.Values[float32](x)
-				for i, update := range kiln.Values[float32](updates) {
-					sums[place(i)] += update
-				}
-				tensortest.Identical(t, name+" taken", take(x.To(d)), taken)
-				tensortest.Identical(t, name+" added", add(x.To(d), updates), kiln.FromSlice(sums, outer, n, inner))
+	const n = 50
+	shapes := [][]int{{3, 300, 1}, {2, 70, 37}, {2, 9, 5}, {1, 64, 130}, {1, 4500, 1}}
+	tensortest.EachCase(t, shapes, func(t *testing.T, d *kiln.Device, shape []int) {
+		outer, m, inner := shape[0], shape[1], shape[2]
+		check := func(name string, index func(i int) int, take func(x *kiln.Tensor) *kiln.Tensor, add func(x, updates *kiln.Tensor) *kiln.Tensor) {
+			// The updates are inexact, so their order shows in the bits.
+			x, updates := tabulate(small, outer, n, inner), tabulate(func(i int) float32 { return small(i) / 7 }, outer, m, inner)
+			place := func(i int) int { return (i/(m*inner)*n+index(i))*inner + i%inner }
+			taken := tabulate(func(i int) float32 { return small(place(i)) }, outer, m, inner)
+			sums := kiln.Values[float32](x)
+			for i, update := range kiln.Values[float32](updates) {
+				sums[place(i)] += update
 			}
-			rows := tabulate(func(j int) uint8 { return uint8(j * j % n) }, m)
-			check("rows", func(i int) int { j := i / inner % m; return j * j % n },
-				func(x *kiln.Tensor) *kiln.Tensor { return x.Take(1, rows) },
-				func(x, updates *kiln.Tensor) *kiln.Tensor { return x.IndexAdd(1, rows, updates) })
-			elements := tabulate(func(i int) int64 { return int64(i * i % n) }, outer, m, inner)
-			check("elements", func(i int) int { return i * i % n },
-				func(x *kiln.Tensor) *kiln.Tensor { return x.TakeAlong(1, elements) },
-				func(x, updates *kiln.Tensor) *kiln.Tensor { return x.ScatterAdd(1, elements, updates) })
+			tensortest.Identical(t, name+" taken", take(x.To(d)), taken)
+			tensortest.Identical(t, name+" added", add(x.To(d), updates), kiln.FromSlice(sums, outer, n, inner))
 		}
+		rows := tabulate(func(j int) uint8 { return uint8(j * j % n) }, m)
+		check("rows", func(i int) int { j := i / inner % m; return j * j % n },
+			func(x *kiln.Tensor) *kiln.Tensor { return x.Take(1, rows) },
+			func(x, updates *kiln.Tensor) *kiln.Tensor { return x.IndexAdd(1, rows, updates) })
+		elements := tabulate(func(i int) int64 { return int64(i * i % n) }, outer, m, inner)
+		check("elements", func(i int) int { return i * i % n },
+			func(x *kiln.Tensor) *kiln.Tensor { return x.TakeAlong(1, elements) },
+			func(x, updates *kiln.Tensor) *kiln.Tensor { return x.ScatterAdd(1, elements, updates) })
 	})
 }
 
@@ -59,5 +59,15 @@ func TestBadIndicesAreErrors(t *testing.T) {
 				golden.Fails(t, kiln.Try(func() { f().Bytes() }), op+":", fmt.Sprint("out of range for an axis of size ", shape[0]))
 			}
 		}
+	})
+}
+
+func TestEmbeddingCompilesOnceForAnyTokens(t *testing.T) {
+	tensortest.EachDeviceAlone(t, func(t *testing.T, d *kiln.Device) {
+		var inputs [][]*kiln.Tensor
+		for _, tokens := range []int{150, 256, 1001} {
+			inputs = append(inputs, []*kiln.Tensor{tabulate(func(i int) int32 { return int32(i % 29) }, tokens), tabulate(small, 29, 130)})
+		}
+		tensortest.CompilesOnce(t, d, func(in []*kiln.Tensor) []*kiln.Tensor { return []*kiln.Tensor{in[1].Take(0, in[0])} }, inputs...)
 	})
 }

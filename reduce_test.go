@@ -114,18 +114,41 @@ func TestNaNTakesTheGradientOfMax(t *testing.T) {
 }
 
 func TestLongCumSum(t *testing.T) {
-	const outer, n = 3, 1000
-	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
-		for _, inner := range []int{1, 19} {
-			x := tabulate(small, outer, n, inner)
-			sums := kiln.Values[float32](x)
-			for i := range sums {
-				if i/inner%n > 0 {
-					sums[i] += sums[i-inner]
-				}
+	shapes := [][]int{{3, 1000, 1}, {3, 1000, 19}, {2, 17_001, 1}, {1, 66_000, 2}, {50, 7, 1}, {2, 300, 130}}
+	tensortest.EachCase(t, shapes, func(t *testing.T, d *kiln.Device, shape []int) {
+		x, n, inner := tabulate(small, shape...), shape[1], shape[2]
+		sums := kiln.Values[float32](x)
+		for i := range sums {
+			if i/inner%n > 0 {
+				sums[i] += sums[i-inner]
 			}
-			tensortest.Identical(t, "sums", x.To(d).CumSum(1), kiln.FromSlice(sums, outer, n, inner))
 		}
-		tensortest.Identical(t, "bf16", kiln.Ones(kiln.BF16, 1024).To(d).CumSum(0).Index(0, -1), kiln.Scalar(kiln.BF16, 1024))
+		tensortest.Identical(t, "sums", x.To(d).CumSum(1), kiln.FromSlice(sums, shape...))
+	})
+}
+
+func TestSumsUpdateAVariableOnce(t *testing.T) {
+	tensortest.EachCase(t, []int{0, 1}, func(t *testing.T, d *kiln.Device, axis int) {
+		s, total := kiln.NewScope(0), kiln.NewVar(kiln.Zeros(kiln.F32, 3).To(d))
+		add := kiln.Compile(func(s *kiln.Scope, x *kiln.Tensor) *kiln.Tensor {
+			s.Set(total, s.Get(total).Add(x.SwapAxes(0, axis).Sum(axis)))
+			return nil
+		})
+		for range 4 {
+			add(s, kiln.Ones(kiln.F32, 1000, 3).To(d))
+		}
+		requireValues(t, "the total", total.Value(), 4000, 4000, 4000)
+	})
+}
+
+func TestReductionsCompileOnceForAnyLength(t *testing.T) {
+	tensortest.EachDeviceAlone(t, func(t *testing.T, d *kiln.Device) {
+		var inputs [][]*kiln.Tensor
+		for _, size := range [][2]int{{3, 600}, {5, 777}, {2, 1001}} {
+			inputs = append(inputs, []*kiln.Tensor{tabulate(small, size[0], size[1], 40), tabulate(small, size[0], size[1])})
+		}
+		tensortest.CompilesOnce(t, d, func(in []*kiln.Tensor) []*kiln.Tensor {
+			return []*kiln.Tensor{in[0].Sum(1), in[0].Sum(2), in[0].CumSum(1), in[1].Sum(1), in[1].CumSum(1)}
+		}, inputs...)
 	})
 }

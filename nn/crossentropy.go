@@ -53,7 +53,7 @@ func (crossEntropyOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 	logits, targets := in[0], in[1]
 	losses, peaks, logSums := out[0], out[1], out[2]
 	classes, computed := logits.Dim(1), losses.DType()
-	k.Parallel(targets.Shape(), func(task kernel.Index) {
+	k.Rows(targets.Shape(), classes, func(task kernel.Index) {
 		row := task[0]
 		peak := k.Fold(classes, k.Const(computed, math.Inf(-1)), greater, func(class kernel.Value) kernel.Value {
 			return logits.Load(row, class)

@@ -108,6 +108,17 @@ func TestCrossEntropyKeepsItsBits(t *testing.T) {
 	})
 }
 
+func TestCrossEntropyCompilesOnceForAnyPositions(t *testing.T) {
+	tensortest.EachDeviceAlone(t, func(t *testing.T, d *kiln.Device) {
+		var inputs [][]*kiln.Tensor
+		for _, rows := range []int{7, 8, 100, 256, 300} {
+			logits, targets := randomClassification(300, rows)
+			inputs = append(inputs, []*kiln.Tensor{logits.Cast(kiln.F32), targets})
+		}
+		tensortest.CompilesOnce(t, d, crossEntropy, inputs...)
+	})
+}
+
 func TestCrossEntropyDerivativesMatchDifferences(t *testing.T) {
 	logits, targets := randomClassification(11, 4)
 	tensortest.CheckGradients(t, 2, func(in []*kiln.Tensor) []*kiln.Tensor {

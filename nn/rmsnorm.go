@@ -62,7 +62,7 @@ func (rmsNormOp) ReadsOnce(input int) bool { return input < 2 }
 func (op rmsNormOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 	x, gate, weight, y, scales := in[0], in[1], in[2], out[0], out[1]
 	width, computed := x.Dim(2), scales.DType()
-	k.Parallel(scales.Shape(), func(task kernel.Index) {
+	k.Rows(scales.Shape(), width, func(task kernel.Index) {
 		row, group := task[0], task[1]
 		kept := k.Local(computed, width)
 		squares := k.Fold(width, k.Const(computed, 0), add, func(i kernel.Value) kernel.Value {
@@ -90,24 +90,30 @@ func (op rmsNormOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 const (
 	normRunRows = 32 // at least, so that the partial sums are small beside the rows
 	normRuns    = 64 // at most
+
+	normRunRowsOnGPU, normRunsOnGPU = 2, 1024 // it needs many more tasks
 )
 
 func (rmsNormOp) BackwardKernel(k *kernel.Builder, b kernel.Backward) {
 	rows, groups, width := b.In[0].Dim(0), b.In[0].Dim(1), b.In[0].Dim(2)
 	computed, dWeight := b.Saved[0].DType(), b.InGrad[2]
 	runRows := max(normRunRows, (rows+normRuns-1)/normRuns)
+	if k.OnGPU() {
+		runRows = max(normRunRowsOnGPU, (rows+normRunsOnGPU-1)/normRunsOnGPU)
+	}
 	runs := (rows + runRows - 1) / runRows
 	var partial *kernel.Buffer
 	if dWeight != nil {
 		partial = k.Temp(computed, runs, groups, width)
 	}
-	k.Parallel([]int{runs, groups}, func(task kernel.Index) {
+	k.Rows([]int{runs, groups}, width, func(task kernel.Index) {
 		run, group := task[0], task[1]
 		sums := k.Local(computed, width)
 		if dWeight != nil {
 			k.Across(width, func(i kernel.Value) { sums.Store(k.Const(computed, 0), i) })
 		}
-		k.For(run.Mul(runRows), run.Add(1).Mul(runRows).Min(rows), func(row kernel.Value) {
+		first := run.Mul(k.Param(runRows))
+		k.For(first, first.Add(k.Param(runRows)).Min(k.Param(rows)), func(row kernel.Value) {
 			normRowBackward(k, b, sums, row, group)
 		})
 		if dWeight != nil {
@@ -115,10 +121,10 @@ func (rmsNormOp) BackwardKernel(k *kernel.Builder, b kernel.Backward) {
 		}
 	})
 	if dWeight != nil {
-		k.Each(dWeight.Shape(), func(at kernel.Index) {
-			sum := k.Var(k.Const(computed, 0))
-			k.For(0, runs, func(run kernel.Value) { sum.Set(sum.Get().Add(partial.Load(run, at[0], at[1]))) })
-			dWeight.Store(sum.Get(), at...)
+		k.EachFold(kernel.Folds{
+			Shape: dWeight.Shape(), N: runs, DType: computed,
+			Term:  func(at kernel.Index, run kernel.Value) kernel.Value { return partial.Load(run, at[0], at[1]) },
+			Store: func(sum kernel.Value, at kernel.Index) { dWeight.Store(sum, at...) },
 		})
 	}
 }
@@ -130,7 +136,11 @@ func normRowBackward(k *kernel.Builder, b kernel.Backward, sums *kernel.Buffer, 
 	dx, dGate, dWeight := b.InGrad[0], b.InGrad[1], b.InGrad[2]
 	width, computed := x.Dim(2), sums.DType()
 	load := func(from *kernel.Buffer, i kernel.Value) kernel.Value { return from.Load(row, group, i).Cast(computed) }
-	scale, sigmoids := b.Saved[0].Load(row, group), k.Local(computed, width)
+	scale := b.Saved[0].Load(row, group)
+	var sigmoids *kernel.Buffer
+	if gate != nil {
+		sigmoids = k.Local(computed, width)
+	}
 	normed := func(i, sigmoid kernel.Value) (n, dn kernel.Value) {
 		u := load(x, i)
 		if gate != nil {

@@ -77,6 +77,8 @@ func TestGatedRMSNormMatchesLoops(t *testing.T) {
 		{33, 3, 37, kiln.F32, kiln.F32, kiln.F32},
 		{2100, 2, 3, kiln.F32, kiln.F32, kiln.F32},
 		{1, 1, 4099, kiln.F32, kiln.F32, kiln.F32},
+		{3, 1, 2048, kiln.BF16, kiln.BF16, kiln.F32},
+		{3, 1, 30_001, kiln.F32, kiln.F32, kiln.F32}, // too wide for a GPU's shared memory
 		{5, 4, 1, kiln.F32, noGate, kiln.F32},
 		{0, 2, 5, kiln.F32, kiln.F32, kiln.F32},
 		{40, 2, 21, kiln.F64, kiln.F64, kiln.F64},
@@ -96,6 +98,16 @@ func TestGatedRMSNormKeepsItsBits(t *testing.T) {
 		for _, c := range []normCase{{300, 2, 100, kiln.F32, kiln.F32, kiln.F32}, {300, 1, 200, kiln.F32, noGate, kiln.F32}} {
 			tensortest.KeepsItsBits(t, d, c.call, c.inputs()...)
 		}
+	})
+}
+
+func TestGatedRMSNormCompilesOnceForAnyRows(t *testing.T) {
+	tensortest.EachDeviceAlone(t, func(t *testing.T, d *kiln.Device) {
+		c, inputs := normCase{0, 1, 100, kiln.F32, kiln.F32, kiln.F32}, [][]*kiln.Tensor{}
+		for _, c.rows = range []int{7, 8, 100, 256, 2101} {
+			inputs = append(inputs, c.inputs())
+		}
+		tensortest.CompilesOnce(t, d, c.call, inputs...)
 	})
 }
 

@@ -6,7 +6,7 @@ import (
 	"github.com/kiln/kiln/kernel"
 )
 
-// convRunSteps is the least length of a run, which keeps the partial sums small beside x.
+// convRunSteps is the length of a run, which keeps the partial sums small beside x.
 const convRunSteps = 64
 
 // convGradient is the backward pass of a convolution. Let g[t] be the gradient of step t's
@@ -33,14 +33,34 @@ func (causalConvOp) BackwardKernel(k *kernel.Builder, b kernel.Backward) {
 		convolution: newConvolution(k, b.In), dy: b.OutGrad[0], dNewState: b.OutGrad[1],
 		dx: b.InGrad[0], dWeight: b.InGrad[1], dBias: b.InGrad[2], dState: b.InGrad[3],
 	}
-	// A run starts by recomputing K-1 steps, which its length makes a small cost. That length
-	// depends on the shape alone, so the sums have the same bits on any number of threads.
-	runStrips := max(convRunSteps, 16*v.taps) / convStrip
-	runs := max(1, (v.steps/convStrip+runStrips-1)/runStrips)
 	var partial *kernel.Buffer
-	if v.wantsSums() {
-		partial = k.Temp(v.computed, v.batch*runs, v.taps+1, v.channels)
+	if k.OnGPU() {
+		k.LimitThreadLanes(gpuBackwardThreadLanes, func() { partial = v.backwardOnGPU() })
+	} else {
+		partial = v.backward()
 	}
+	if partial != nil {
+		v.total(partial)
+	}
+}
+
+// longestRun makes it a small cost that a run starts by recomputing K-1 steps. Runs depend
+// on the shape alone, so the sums have the same bits on any number of threads.
+func (v *convGradient) longestRun() int { return max(convRunSteps, 16*v.taps) }
+
+// partialSums returns room for the sums of every run, or nil if they are not wanted.
+func (v *convGradient) partialSums(runs int) *kernel.Buffer {
+	if !v.wantsSums() {
+		return nil
+	}
+	return v.k.Temp(v.computed, v.batch*runs, v.taps+1, v.channels)
+}
+
+// backward stores the history's gradient, and returns the sums of each run.
+func (v *convGradient) backward() (partial *kernel.Buffer) {
+	k, runStrips := v.k, v.longestRun()/convStrip
+	runs := max(1, (v.steps/convStrip+runStrips-1)/runStrips)
+	partial = v.partialSums(runs)
 	blocks := (v.channels + convChannels - 1) / convChannels
 	k.Parallel([]int{v.batch, runs, blocks}, func(task kernel.Index) {
 		run := task[1]
@@ -58,9 +78,7 @@ func (causalConvOp) BackwardKernel(k *kernel.Builder, b kernel.Backward) {
 			}
 		})
 	})
-	if partial != nil {
-		v.total(partial)
-	}
+	return partial
 }
 
 func (v *convGradient) wantsSums() bool { return v.dWeight != nil || v.dBias != nil }
@@ -70,22 +88,18 @@ func (v *convGradient) wantsHistory() bool { return v.dx != nil || v.dState != n
 // total adds up the sums of all runs.
 func (v *convGradient) total(partial *kernel.Buffer) {
 	k := v.k
-	sum := func(j, c kernel.Value) kernel.Value {
-		total := k.Var(v.zero())
-		k.For(0, partial.Dim(0), func(run kernel.Value) { total.Set(total.Get().Add(partial.Load(run, j, c))) })
-		return total.Get()
-	}
-	k.Parallel([]int{(v.channels + k.Lanes() - 1) / k.Lanes()}, func(task kernel.Index) {
-		k.Block(v.channels, k.Lanes(), task[0], func(first kernel.Value, width int) {
+	k.EachFold(kernel.Folds{
+		Shape: []int{v.taps + 1, v.channels}, N: partial.Dim(0), DType: v.computed,
+		Term: func(at kernel.Index, run kernel.Value) kernel.Value { return partial.Load(run, at[0], at[1]) },
+		Store: func(sum kernel.Value, at kernel.Index) {
+			j, c := at[0], at[1]
 			if v.dWeight != nil {
-				k.Transposed(v.taps, width,
-					func(j, i kernel.Value) kernel.Value { return sum(j, first.Add(i)) },
-					func(dw, j, i kernel.Value) { v.dWeight.Store(dw, first.Add(i), j) })
+				k.If(j.Less(v.taps), func() { v.dWeight.Store(sum, c, j) })
 			}
 			if v.dBias != nil {
-				k.Vector(first, width, func(c kernel.Value) { v.dBias.Store(sum(k.Int(v.taps), c), c) })
+				k.If(j.Equal(v.taps), func() { v.dBias.Store(sum, c) })
 			}
-		})
+		},
 	})
 }
 
@@ -126,20 +140,13 @@ func (s *convSweep) strip(first kernel.Value, steps int) {
 			g[t] = s.sumGradient(window[t:], weights, first.Add(t), c)
 		}
 		if s.wantsSums() {
-			sums := loadRows(k, s.sums, i)
-			for t := range g {
-				for j := range s.taps {
-					sums[j] = g[t].MulAdd(window[t+j], sums[j])
-				}
-				sums[s.taps] = sums[s.taps].Add(g[t])
-			}
-			storeRows(k, s.sums, i, sums)
+			storeRows(k, s.sums, i, s.addToSums(loadRows(k, s.sums, i), g, window))
 		}
 		if s.wantsHistory() {
 			g = append(loadRows(k, s.recent, i), g...)
 			storeRows(k, s.recent, i, g[steps:])
 			for t := range steps {
-				s.storeHistory(g[t:], weights, s.zero(), first.Add(t), c)
+				s.storeHistory(g[t:], weights, s.zero(), s.b, first.Add(t), c)
 			}
 		}
 	})
@@ -163,7 +170,7 @@ func (s *convSweep) finish() {
 			if s.dNewState != nil {
 				fromState = s.dNewState.Load(s.b, row, c).Cast(s.computed)
 			}
-			s.storeHistory(g, s.weightsOf(c), fromState, row.Add(s.steps), c)
+			s.storeHistory(g, s.weightsOf(c), fromState, s.b, row.Add(s.steps), c)
 		})
 	})
 }
@@ -173,23 +180,31 @@ func (s *convSweep) sumGradient(window, weights []kernel.Value, t, c kernel.Valu
 	if s.dy == nil {
 		return s.zero()
 	}
-	sum := s.preActivation(window, weights, c)
-	sigmoid := sum.Sigmoid()
-	slope := sum.Mul(sigmoid).MulAdd(s.k.Const(s.computed, 1).Sub(sigmoid), sigmoid)
-	return slope.Mul(s.dy.Load(s.b, t, c).Cast(s.computed))
+	return s.slope(window, weights, c).Mul(s.dy.Load(s.b, t, c).Cast(s.computed))
+}
+
+// addToSums adds to the gradients of the weights and the bias what some steps give them.
+func (v *convGradient) addToSums(sums, g, window []kernel.Value) []kernel.Value {
+	for t := range g {
+		for j := range v.taps {
+			sums[j] = g[t].MulAdd(window[t+j], sums[j])
+		}
+		sums[v.taps] = sums[v.taps].Add(g[t])
+	}
+	return sums
 }
 
 // storeHistory stores the gradient of a row of the history: sum, plus what comes from the K
 // steps that see the row, with which g starts.
-func (s *convSweep) storeHistory(g, weights []kernel.Value, sum, row, c kernel.Value) {
+func (v *convGradient) storeHistory(g, weights []kernel.Value, sum, b, row, c kernel.Value) {
 	for j, w := range weights {
-		sum = g[s.taps-1-j].MulAdd(w, sum)
+		sum = g[v.taps-1-j].MulAdd(w, sum)
 	}
-	t := row.Sub(s.taps - 1)
-	if s.dx != nil {
-		s.k.If(t.GreaterEqual(0), func() { s.dx.Store(sum, s.b, t, c) })
+	t := row.Sub(v.taps - 1)
+	if v.dx != nil {
+		v.k.If(t.GreaterEqual(0), func() { v.dx.Store(sum, b, t, c) })
 	}
-	if s.dState != nil {
-		s.k.If(t.Less(0), func() { s.dState.Store(sum, s.b, row, c) })
+	if v.dState != nil {
+		v.k.If(t.Less(0), func() { v.dState.Store(sum, b, row, c) })
 	}
 }

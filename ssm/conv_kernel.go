@@ -20,7 +20,7 @@ type convolution struct {
 	computed                     kernel.DType
 }
 
-// newConvolution launches a kernel that transposes the weights.
+// newConvolution launches, on a CPU, a kernel that transposes the weights.
 func newConvolution(k *kernel.Builder, in []*kernel.Buffer) *convolution {
 	x, weight := in[0], in[1]
 	v := &convolution{
@@ -31,6 +31,10 @@ func newConvolution(k *kernel.Builder, in []*kernel.Buffer) *convolution {
 		if b != nil {
 			v.computed = max(v.computed, b.DType())
 		}
+	}
+	if k.OnGPU() {
+		v.weights = k.Source("weights", v.computed, []int{v.taps, v.channels}, func(at kernel.Index) kernel.Value { return weight.Load(at[1], at[0]) })
+		return v
 	}
 	v.weights = k.Temp(v.computed, v.taps, v.channels)
 	k.Parallel([]int{1}, func(kernel.Index) {
@@ -43,7 +47,19 @@ func newConvolution(k *kernel.Builder, in []*kernel.Buffer) *convolution {
 
 func (causalConvOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 	v, y, newState := newConvolution(k, in), out[0], out[1]
-	k.Parallel([]int{v.batch, (v.steps + convStrip - 1) / convStrip}, func(task kernel.Index) {
+	if k.OnGPU() {
+		k.LimitThreadLanes(gpuForwardThreadLanes, func() { v.forwardOnGPU(y) })
+	} else {
+		v.forward(y)
+	}
+	k.Each(newState.Shape(), func(at kernel.Index) {
+		newState.Store(v.history(at[0], at[1].Add(k.Param(v.steps)), at[2]), at...)
+	})
+}
+
+func (v *convolution) forward(y *kernel.Buffer) {
+	k := v.k
+	k.Parallel([]int{v.batch, ceilDiv(v.steps, convStrip)}, func(task kernel.Index) {
 		b := task[0]
 		k.Block(v.steps, convStrip, task[1], func(first kernel.Value, steps int) {
 			k.Across(v.channels, func(c kernel.Value) {
@@ -51,14 +67,10 @@ func (causalConvOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 				for i := range steps {
 					v.x.Prefetch(b, first.Add(convStrip+i), c)
 					y.Prefetch(b, first.Add(convStrip+i), c)
-					sum := v.preActivation(window[i:], weights, c)
-					y.Store(sum.Mul(sum.Sigmoid()), b, first.Add(i), c)
+					y.Store(v.activation(window[i:], weights, c), b, first.Add(i), c)
 				}
 			})
 		})
-	})
-	k.Each(newState.Shape(), func(at kernel.Index) {
-		newState.Store(v.history(at[0], at[1].Add(v.steps), at[2]), at...)
 	})
 }
 
@@ -67,7 +79,11 @@ func (v *convolution) zero() kernel.Value { return v.k.Const(v.computed, 0) }
 // history loads a row of the history.
 func (v *convolution) history(b, row, c kernel.Value) kernel.Value {
 	t, value := row.Sub(v.taps-1), v.k.Var(v.zero())
-	v.k.If(t.GreaterEqual(0), func() { value.Set(v.x.Load(b, t, c).Cast(v.computed)) })
+	if v.k.OnGPU() {
+		value.Set(v.loadOrZero(v.x, b, t, c))
+	} else {
+		v.k.If(t.GreaterEqual(0), func() { value.Set(v.x.Load(b, t, c).Cast(v.computed)) })
+	}
 	if v.state != nil {
 		v.k.If(t.Less(0), func() { value.Set(v.state.Load(b, row, c).Cast(v.computed)) })
 	}
@@ -95,6 +111,18 @@ func (v *convolution) preActivation(window, weights []kernel.Value, c kernel.Val
 		sum = window[j].MulAdd(w, sum)
 	}
 	return sum
+}
+
+func (v *convolution) activation(window, weights []kernel.Value, c kernel.Value) kernel.Value {
+	sum := v.preActivation(window, weights, c)
+	return sum.Mul(sum.Sigmoid())
+}
+
+// slope returns the derivative of the activation in its sum.
+func (v *convolution) slope(window, weights []kernel.Value, c kernel.Value) kernel.Value {
+	sum := v.preActivation(window, weights, c)
+	sigmoid := sum.Sigmoid()
+	return sum.Mul(sigmoid).MulAdd(v.k.Const(v.computed, 1).Sub(sigmoid), sigmoid)
 }
 
 // loadRows loads a column from each row of a matrix.

@@ -127,6 +127,16 @@ func TestCausalConvKeepsItsBits(t *testing.T) {
 	})
 }
 
+func TestCausalConvCompilesOnceForAnyBatchAndLength(t *testing.T) {
+	tensortest.EachDeviceAlone(t, func(t *testing.T, d *kiln.Device) {
+		var inputs [][]*kiln.Tensor
+		for _, size := range [][2]int{{2, 20}, {3, 21}, {2, 64}, {5, 33}, {4, 300}} {
+			inputs = append(inputs, convCase{size[0], size[1], 160, 4, convF32}.inputs())
+		}
+		tensortest.CompilesOnce(t, d, causalConv, inputs...)
+	})
+}
+
 func TestCausalConvDerivativesMatchDifferences(t *testing.T) {
 	for _, steps := range []int{2, 9} {
 		in := convCase{2, steps, 3, 4, convF64}.inputs()

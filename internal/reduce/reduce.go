@@ -1,6 +1,7 @@
 // Package reduce holds the kernels that combine elements along the middle axis
 // of an array [outer, n, inner]. The order in which they do so depends on that
-// shape alone: not on the target, the threads or what is fused in.
+// shape alone, on all CPUs alike: not on the threads or what is fused in. A GPU
+// has an order of its own.
 package reduce
 
 import "github.com/kiln/kiln/kernel"
@@ -13,6 +14,7 @@ type Monoid struct {
 
 const (
 	shortRow    = 8   // below this, a row is not worth spreading over lanes
+	shortColumn = 32  // up to this, a column is not worth sharing among a GPU's threads
 	narrow      = 64  // below this, a task holds one vector of columns in a register
 	taskColumns = 512 // otherwise it holds this many in memory
 )
@@ -35,6 +37,12 @@ func ceilDiv(a, b int) int { return (a + b - 1) / b }
 func Kernel(k *kernel.Builder, m Monoid, x, y *kernel.Buffer) {
 	r := reduction{k, m, x, y}
 	switch n, inner := x.Dim(1), x.Dim(2); {
+	case k.OnGPU() && inner == 1 && n >= k.Lanes():
+		r.rows()
+	case k.OnGPU() && n > shortColumn:
+		r.sharedColumns()
+	case k.OnGPU():
+		r.columns()
 	case inner == 1 && n >= shortRow:
 		r.rows()
 	case inner >= narrow && n > shortRow:
@@ -52,12 +60,13 @@ type reduction struct {
 
 func (r reduction) identity() kernel.Value { return r.k.Const(r.x.DType(), r.Identity) }
 
+func (r reduction) combine(a, b kernel.Value) kernel.Value { return r.Combine(a, b) }
+
 func (r reduction) rows() {
 	k, n := r.k, r.x.Dim(1)
-	combine := func(a, b kernel.Value) kernel.Value { return r.Combine(a, b) }
-	k.Parallel(r.y.Shape(), func(at kernel.Index) {
+	k.Rows(r.y.Shape(), min(n, blockSize(1)), func(at kernel.Index) {
 		k.Block(n, blockSize(1), at[1], func(start kernel.Value, count int) {
-			r.y.Store(k.Fold(count, r.identity(), combine, func(i kernel.Value) kernel.Value {
+			r.y.Store(k.Fold(count, r.identity(), r.combine, func(i kernel.Value) kernel.Value {
 				return r.x.Load(at[0], start.Add(i), at[2])
 			}), at...)
 		})
@@ -84,6 +93,18 @@ func (r reduction) columns() {
 	})
 }
 
+// sharedColumns is columns for a GPU.
+func (r reduction) sharedColumns() {
+	size := blockSize(r.x.Dim(2))
+	r.k.EachFold(kernel.Folds{
+		Shape: r.y.Shape(), N: min(r.x.Dim(1), size), DType: r.x.DType(), Identity: r.Identity, Combine: r.combine,
+		Term: func(at kernel.Index, i kernel.Value) kernel.Value {
+			return r.x.LoadOr(r.Identity, at[0], at[1].Mul(size).Add(i), at[2])
+		},
+		Store: func(result kernel.Value, at kernel.Index) { r.y.Store(result, at...) },
+	})
+}
+
 // columnBlocks gives the results of columns, but reads x a row at a time.
 func (r reduction) columnBlocks() {
 	k, inner := r.k, r.x.Dim(2)
@@ -98,22 +119,6 @@ func (r reduction) columnBlocks() {
 				})
 			})
 			k.Across(width, func(j kernel.Value) { r.y.Store(running.Load(j), task[0], task[1], left.Add(j)) })
-		})
-	})
-}
-
-// CumSum stores the running sums of x in y. Floats are summed in F64, since
-// one running F32 sum drifts by a percent in a million terms.
-func CumSum(k *kernel.Builder, x, y *kernel.Buffer) {
-	wide := kernel.I64
-	if x.DType().IsFloat() {
-		wide = kernel.F64
-	}
-	k.Each([]int{x.Dim(0), x.Dim(2)}, func(at kernel.Index) {
-		sum := k.Var(k.Const(wide, 0))
-		k.For(0, x.Dim(1), func(i kernel.Value) {
-			sum.Set(x.Load(at[0], i, at[1]).Cast(wide).Add(sum.Get()))
-			y.Store(sum.Get(), at[0], i, at[1])
 		})
 	})
 }

@@ -153,3 +153,20 @@ func valuesOf(tensors []*kiln.Tensor) [][]float64 {
 	}
 	return values
 }
+
+// CompilesOnce requires that a GPU compile nothing for f and its gradients after
+// the first of the sets of inputs. It is for a test that runs alone.
+func CompilesOnce(t *testing.T, d *kiln.Device, f Function, inputs ...[]*kiln.Tensor) {
+	t.Helper()
+	if !IsGPU(d) {
+		t.Skip("a CPU's kernels specialise on shapes")
+	}
+	for i, in := range inputs {
+		in, seeds := placed(d, in), placed(d, seedsOf(f, in))
+		before := kiln.ReadStats().Kernels
+		Eval(withGradients(f, in, seeds, floatsAmong(in))...)
+		if compiled := kiln.ReadStats().Kernels - before; i > 0 && compiled > 0 {
+			t.Errorf("%d kernels were compiled for %v, after %v", compiled, in[0].Shape(), inputs[0][0].Shape())
+		}
+	}
+}

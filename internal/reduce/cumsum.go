@@ -1,0 +1,86 @@
+package reduce
+
+import "github.com/kiln/kiln/kernel"
+
+// CumSum stores the running sums of x in y. A CPU sums floats in F64, since one
+// running F32 sum drifts by a percent in a million terms.
+func CumSum(k *kernel.Builder, x, y *kernel.Buffer) {
+	if k.OnGPU() {
+		scanBlocks(k, x, y)
+		return
+	}
+	wide := kernel.I64
+	if x.DType().IsFloat() {
+		wide = kernel.F64
+	}
+	k.Each([]int{x.Dim(0), x.Dim(2)}, func(at kernel.Index) {
+		sum := k.Var(k.Const(wide, 0))
+		k.For(0, x.Dim(1), func(i kernel.Value) {
+			sum.Set(x.Load(at[0], i, at[1]).Cast(wide).Add(sum.Get()))
+			y.Store(sum.Get(), at[0], i, at[1])
+		})
+	})
+}
+
+// scanStrip is how many loads a thread has in flight.
+const scanStrip = 8
+
+// scanBlocks is CumSum for a GPU, which may have no F64 and needs many tasks. It
+// sums within strips, blocks of strips and then among the blocks, so that no
+// running sum takes more than a few dozen terms.
+func scanBlocks(k *kernel.Builder, x, y *kernel.Buffer) {
+	outer, n, inner, t := x.Dim(0), x.Dim(1), x.Dim(2), x.DType().Computed()
+	blocks, size := Blocks(n, inner), blockSize(inner)
+	var upToBlock *kernel.Buffer
+	if blocks > 1 {
+		totals := k.Temp(t, outer, blocks, inner)
+		upToBlock = k.Temp(t, outer, blocks, inner)
+		Kernel(k, Monoid{Identity: 0, Combine: kernel.Value.Add}, x, totals)
+		scanBlocks(k, totals, upToBlock)
+	}
+	// A vector holds width consecutive terms, of which scan sums the first few and all.
+	scanBlock := func(at kernel.Index, lane kernel.Value, width int, scan func(kernel.Value) (running, total kernel.Value)) {
+		before, carry, end := k.Const(t, 0), k.Var(k.Const(t, 0)), k.Param(n)
+		if upToBlock != nil {
+			before = upToBlock.LoadOr(0, at[0], at[1].Sub(1), at[2])
+		}
+		loads := scanStrip
+		if n < scanStrip*width {
+			loads = 1
+		}
+		k.For(0, k.Param(ceilDiv(min(n, size), loads*width)), func(strip kernel.Value) {
+			places, terms := make([]kernel.Value, loads), make([]kernel.Value, loads)
+			for j := range terms {
+				places[j] = at[1].Mul(size).Add(strip.Mul(loads * width)).Add(j * width).Add(lane)
+				// Past the end the last term repeats, which changes no sum that is stored.
+				terms[j] = x.Load(at[0], places[j].Min(k.Param(n).Sub(1)).Max(0), at[2])
+			}
+			inStrip := k.Const(t, 0)
+			for j, i := range places {
+				running, total := scan(terms[j])
+				k.If(i.Less(end), func() { y.Store(running.Add(inStrip).Add(carry.Get()).Add(before), at[0], i, at[2]) })
+				inStrip = inStrip.Add(total)
+			}
+			carry.Set(carry.Get().Add(inStrip))
+		})
+	}
+	if inner == 1 && n >= k.Lanes() {
+		k.Rows([]int{outer, blocks, 1}, k.Lanes(), func(at kernel.Index) {
+			scanBlock(at, k.Lane(), k.Lanes(), func(v kernel.Value) (kernel.Value, kernel.Value) { return scanLanes(k, v) })
+		})
+		return
+	}
+	k.Each([]int{outer, blocks, inner}, func(at kernel.Index) {
+		scanBlock(at, k.Int(0), 1, func(v kernel.Value) (kernel.Value, kernel.Value) { return v, v })
+	})
+}
+
+// scanLanes returns the sum of v up to each lane, and over all lanes.
+func scanLanes(k *kernel.Builder, v kernel.Value) (running, total kernel.Value) {
+	running, total = v, v
+	for distance := 1; distance < k.Lanes(); distance *= 2 {
+		other, isUpper := total.Exchange(distance), k.Lane().Cast(kernel.I32).And(distance).NotEqual(0)
+		running, total = isUpper.Select(running.Add(other), running), total.Add(other)
+	}
+	return running, total
+}

@@ -1,0 +1,94 @@
+// Package scatter holds the kernels that add updates [outer, m, inner] to the
+// rows of an array [outer, n, inner] that indices pick. The updates of each
+// place are added in order, so every device gives the same bits.
+package scatter
+
+import (
+	"math"
+
+	"github.com/kiln/kiln/kernel"
+)
+
+// Problem is the buffers of a scatter.
+type Problem struct {
+	Rows, Updates, Result *kernel.Buffer
+	// Pick returns the row for a position in Updates, and whether there is such a row.
+	Pick func(at kernel.Index) (row, ok kernel.Value)
+	// Shared says that Pick depends only on the middle index.
+	Shared bool
+}
+
+const (
+	shortList = 16   // so many updates take less time one by one than sorted
+	manyLists = 4096 // so many lists keep a GPU busy without sorting
+	strip     = 8    // how many loads a thread has in flight
+)
+
+// Kernel stores the sum of the rows and their updates.
+func Kernel(k *kernel.Builder, p Problem) {
+	lists, m := [2]int{p.Rows.Dim(0), p.Rows.Dim(2)}, p.Updates.Dim(1)
+	if p.Shared {
+		lists = [2]int{1, 1}
+	}
+	if k.OnGPU() && m > shortList && lists[0]*lists[1] < manyLists && max(m, p.Rows.Dim(1)) < math.MaxInt32 {
+		p.bySorting(k, lists)
+	} else {
+		p.byColumn(k)
+	}
+}
+
+// byColumn gives each column to one lane, so nothing is atomic.
+func (p Problem) byColumn(k *kernel.Builder) {
+	shape := p.Rows.Shape()
+	sums := k.Temp(p.Rows.DType().Computed(), shape...)
+	k.Each(shape, func(at kernel.Index) { sums.Store(p.Rows.Load(at...), at...) })
+	k.Each([]int{shape[0], shape[2]}, func(column kernel.Index) {
+		k.For(0, p.Updates.Dim(1), func(j kernel.Value) {
+			from := kernel.Index{column[0], j, column[1]}
+			row, ok := p.Pick(from)
+			to := kernel.Index{column[0], row, column[1]}
+			k.If(ok, func() { sums.Store(sums.Load(to...).Add(p.Updates.Load(from...)), to...) })
+		})
+	})
+	k.Each(shape, func(at kernel.Index) { p.Result.Store(sums.Load(at...), at...) })
+}
+
+// bySorting finds the updates of each row, and sums them in a register.
+func (p Problem) bySorting(k *kernel.Builder, lists [2]int) {
+	n, m := p.Rows.Dim(1), p.Updates.Dim(1)
+	picks := newPairs(k, lists, m)
+	k.Each(picks.keys.Shape(), func(at kernel.Index) {
+		row, _ := p.Pick(kernel.Index{at[0], at[2], at[1]})
+		picks.keys.Store(row, at...)
+		picks.values.Store(at[2], at...)
+	})
+	picks = picks.sorted(k)
+	starts := k.Temp(kernel.I32, lists[0], lists[1], n+1)
+	k.Each(starts.Shape(), func(at kernel.Index) {
+		starts.Store(picks.countBelow(k, at[:2], k.Int(0), m, at[2].Cast(kernel.I32)), at...)
+	})
+	k.Each(p.Rows.Shape(), func(at kernel.Index) {
+		a, b := at[0], at[2]
+		if p.Shared {
+			a, b = k.Int(0), k.Int(0)
+		}
+		start := clamp(k, starts.Load(a, b, at[1]), m+1)
+		count := clamp(k, starts.Load(a, b, at[1].Add(1)), m+1).Sub(start).Max(0)
+		sum := k.Var(p.Rows.Load(at...))
+		k.For(0, count.Add(strip-1).Div(strip), func(round kernel.Value) {
+			total := sum.Get()
+			for i := range strip {
+				place := round.Mul(strip).Add(i)
+				j := clamp(k, picks.values.Load(a, b, clamp(k, start.Add(place), m)), m)
+				total = place.Less(count).Select(total.Add(p.Updates.Load(at[0], j, at[2])), total)
+			}
+			sum.Set(total)
+		})
+		p.Result.Store(sum.Get(), at...)
+	})
+}
+
+// clamp returns the index below n that is nearest to i, which needs no check.
+func clamp(k *kernel.Builder, i kernel.Value, n int) kernel.Value {
+	return i.Cast(kernel.I64).Min(k.Param(n).Sub(1)).Max(0)
+}
