@@ -6,7 +6,19 @@
 // It needs no cgo, and loads version 27 of the wgpu-native library when the
 // device is first opened: from the folder that KILN_WGPU names, the system's
 // places or the active conda environment. "webgpu:N" is the Nth adapter, counting
-// discrete GPUs first and software last.
+// discrete GPUs first and software last. It works on 64-bit Linux and macOS.
+//
+// WebGPU promises little of arithmetic, so Kiln hides it from the optimisers of
+// shader compilers, and makes up for a driver's unfused multiply-add or rough
+// division. Elementwise ops and matrix products then have the bits that they
+// have on a CPU, except that a GPU may take subnormal F32 numbers for zero, and
+// that a multiply-add that is made up may be off where its product overflows or
+// underflows.
+//
+// An array may be as large as the adapter can bind, which is from 128 MiB to
+// 2 GiB. A larger one is an error, and so is F64 where the adapter lacks it.
+// If the driver resets the GPU while Kiln waits for it, as some do when a kernel
+// runs for seconds, wgpu-native ends the process.
 package webgpu
 
 import (

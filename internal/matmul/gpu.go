@@ -114,7 +114,7 @@ func (p product) inGroups(t tiling) {
 func (p product) share(w window, columns int, fill float64, thread kernel.Value, threads int) *kernel.Buffer {
 	k := p.k
 	shared := k.Local(p.dtype, w.rows, w.columns+1) // an odd length spreads a column over the banks
-	whole := w.matrix.window(k.Int(0), k.Int(0), p.depth, columns)
+	whole := w.window(k.Int(0), k.Int(0), p.depth, columns)
 	last := func(n int) kernel.Value { return k.Param(n).Sub(1).Max(0) }
 	k.For(0, w.rows*w.columns/threads, func(turn kernel.Value) {
 		n := turn.Mul(threads).Add(thread)

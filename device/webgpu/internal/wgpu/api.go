@@ -95,7 +95,7 @@ type descriptor struct {
 }
 
 type listDescriptor[T any] struct {
-	descriptor
+	_       descriptor
 	count   int
 	entries *T
 }
@@ -154,7 +154,7 @@ type callbackInfo struct {
 }
 
 type deviceDescriptor struct {
-	descriptor
+	_            descriptor
 	featureCount int
 	features     *uint32
 	limits       *Limits
@@ -164,7 +164,7 @@ type deviceDescriptor struct {
 }
 
 type bufferDescriptor struct {
-	descriptor
+	_     descriptor
 	usage uint64
 	size  int
 	_     uint32 // mapped at creation
@@ -186,7 +186,7 @@ type layoutEntry struct {
 }
 
 type pipelineDescriptor struct {
-	descriptor
+	_          descriptor
 	layout     handle
 	_          unsafe.Pointer
 	module     handle
@@ -195,7 +195,7 @@ type pipelineDescriptor struct {
 }
 
 type bindGroupDescriptor struct {
-	descriptor
+	_       descriptor
 	layout  handle
 	count   int
 	entries *bindGroupEntry
