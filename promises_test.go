@@ -353,8 +353,8 @@ func TestBadDataLeavesVariablesUntouched(t *testing.T) {
 func TestImpossibleAllocationIsAnError(t *testing.T) {
 	tensortest.EachDeviceAlone(t, func(t *testing.T, d *kiln.Device) {
 		vast := kiln.Ones(kiln.F32, 1<<22, 1<<22).To(d)
-		requireError(t, func() { vast.Exp().Bytes() }, "alloc", "4194304")
-		requireError(t, func() { vast.CumSum(0).Slice(0, 0, 1).Slice(1, 0, 1).Item() }, "alloc")
+		requireError(t, func() { vast.Exp().Bytes() }, "out of memory", "4194304")
+		requireError(t, func() { vast.CumSum(0).Slice(0, 0, 1).Slice(1, 0, 1).Item() }, "out of memory")
 		corner := kiln.Arange(kiln.F32, 1<<44).Add(1).Slice(0, 0, 2)
 		requireValues(t, "a corner that is used twice", corner.Add(corner.Flip(0)), 3, 3)
 		requireValues(t, "and in a second plan", corner.Neg(), -1, -2)
