@@ -1,0 +1,63 @@
+package cuda
+
+import "cmp"
+
+const (
+	minGraphCommands = 4 // fewer are launched as fast one by one
+	runsBeforeGraph  = 2 // making a graph costs as much as several runs
+)
+
+// A graph replays a sequence's commands with one call. It is empty until built.
+type graph struct {
+	template, executable uintptr
+	nodes                []uintptr // of each command
+}
+
+// launch enqueues the commands, with the addresses that they have now.
+func (gr *graph) launch(commands []*command, stream uintptr) error {
+	// The driver refuses an update that changes which kernels a library launches.
+	if gr.executable == 0 || gr.update(commands) != nil {
+		if err := gr.build(commands); err != nil {
+			return cmp.Or(err, gr.destroy())
+		}
+	}
+	return driver.GraphLaunch.Call(gr.executable, stream)
+}
+
+func (gr *graph) update(commands []*command) error {
+	for i, c := range commands {
+		if c.moved {
+			if err := c.updateNode(gr.executable, gr.nodes[i]); err != nil {
+				return err
+			}
+			c.moved = false
+		}
+	}
+	return nil
+}
+
+func (gr *graph) build(commands []*command) error {
+	if err := cmp.Or(gr.destroy(), driver.GraphCreate.Create(&gr.template, 0)); err != nil {
+		return err
+	}
+	for i, c := range commands {
+		node, err := c.addNode(gr.template, gr.nodes[max(i-1, 0):])
+		if err != nil {
+			return err
+		}
+		gr.nodes, c.moved = append(gr.nodes, node), false
+	}
+	return driver.GraphInstantiateWithFlags.Create(&gr.executable, gr.template, 0)
+}
+
+// destroy empties the graph. The driver lets any launch of it finish.
+func (gr *graph) destroy() (err error) {
+	if gr.executable != 0 {
+		err = driver.GraphExecDestroy.Call(gr.executable)
+	}
+	if gr.template != 0 {
+		err = cmp.Or(err, driver.GraphDestroy.Call(gr.template))
+	}
+	*gr = graph{}
+	return err
+}

@@ -1,0 +1,93 @@
+package cudac
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kiln/kiln/internal/ir"
+)
+
+func (e *emitter) tasks(in *ir.Instr) {
+	if e.Subgroups == 0 {
+		e.loop(in, "(u64)blockIdx.x * warps + warp", "tasks", "(u64)gridDim.x * warps")
+		return
+	}
+	e.defineAs(in, "(u64)blockIdx.y * gridDim.x + blockIdx.x")
+	e.nest(fmt.Sprintf("if (%s < tasks)", e.value(in, 0)), func() { e.body(in.Body) })
+}
+
+func (e *emitter) loop(in *ir.Instr, from, to, step string) {
+	// Any access of the body may have come just before, in the last iteration.
+	ir.Walk(in.Body, func(inner *ir.Instr) {
+		if a, ok := e.accessOf(inner); ok {
+			a.base = nil
+			e.remember(a)
+		}
+	})
+	e.mayRun(fmt.Sprintf("for (i64 %s = %s; %[1]s < %[3]s; %[1]s += %[4]s)", e.value(in, 0), from, to, step), in.Body)
+}
+
+func (e *emitter) conditional(in *ir.Instr) {
+	outer, test := e.diverged, e.value(in.Args[0], 0)
+	if e.divergent[in] {
+		e.diverged, test = true, e.anyLane(in.Args[0].Args[0])
+	}
+	e.mayRun("if ("+test+")", in.Body)
+	e.diverged = outer
+}
+
+// mayRun emits a body that may be skipped, along with any wait inside it.
+func (e *emitter) mayRun(header string, body []*ir.Instr) {
+	before := slices.Clone(e.unsynced)
+	e.nest(header, func() { e.body(body) })
+	for _, a := range before {
+		e.remember(a)
+	}
+}
+
+// vote emits an Any, unless only divergent branches use it. The compiler would
+// not drop it, since it counts as an effect.
+func (e *emitter) vote(in *ir.Instr) {
+	if e.polled[in] {
+		e.defineAs(in, fmt.Sprintf("__any_sync(everyone, %s) != 0", e.anyLane(in.Args[0])))
+	}
+}
+
+func (e *emitter) findPolls() {
+	e.polled = map[*ir.Instr]bool{}
+	ir.Walk(e.Body, func(in *ir.Instr) {
+		for _, arg := range in.Args {
+			if arg.Op == ir.Any && !e.divergent[in] {
+				e.polled[arg] = true
+			}
+		}
+	})
+}
+
+func (e *emitter) anyLane(mask *ir.Instr) string { return strings.Join(e.values(mask), " | ") }
+
+func (e *emitter) butterfly(in *ir.Instr) {
+	x, distance := in.Args[0], int(in.Imm)
+	e.define(in, func(lane int) string {
+		if distance < e.width {
+			return e.value(x, lane^distance)
+		}
+		return fmt.Sprintf("__shfl_xor_sync(everyone, %s, %d)", e.value(x, lane), distance/e.width)
+	})
+}
+
+// zip has each pair of threads share what one thread holds of both operands.
+func (e *emitter) zip(in *ir.Instr) {
+	first := 0
+	if in.Op == ir.ZipHigh {
+		first = ir.SubgroupSize / 2
+	}
+	fetch := func(operand, lane int) string {
+		return fmt.Sprintf("__shfl_sync(everyone, %s, %d + thread / 2)", e.value(in.Args[operand], lane), first)
+	}
+	e.define(in, func(even int) string {
+		odd := even + e.width // the same lane of the pair's second thread
+		return fmt.Sprintf("pick(thread %% 2 == 0, %s, %s)", fetch(even%2, even/2), fetch(odd%2, odd/2))
+	})
+}
