@@ -13,16 +13,21 @@ import (
 	"github.com/kiln/kiln/internal/errs"
 	"github.com/kiln/kiln/internal/ir"
 	"github.com/kiln/kiln/internal/kerneltest"
+	_ "github.com/kiln/kiln/internal/tensortest" // for the drivers that it imports
+	"github.com/kiln/kiln/internal/testdevices"
 	"github.com/kiln/kiln/kernel"
 )
 
 func eachGPU(t *testing.T, test func(t *testing.T, d device.Device)) {
-	kerneltest.EachDevice(t, func(t *testing.T, d device.Device) {
-		if !d.Target().GPU {
-			t.Skip("tiles need a GPU")
+	devices, err := testdevices.Selected()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, d := range devices {
+		if d.Target().GPU {
+			t.Run(testdevices.TestName(d), func(t *testing.T) { test(t, d) })
 		}
-		test(t, d)
-	})
+	}
 }
 
 // smallIntegers returns numbers whose products and sums are exact in every type.

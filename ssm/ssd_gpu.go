@@ -37,15 +37,29 @@ func suitsGPU(k *kernel.Builder, in ssdOperands[kernel.Buffer]) bool {
 func planGPU(k *kernel.Builder, in ssdOperands[kernel.Buffer]) *gpuPlan {
 	const widestStrip = 4 * side
 	p := &gpuPlan{ssdSizes: ssdSizesOf(in.x.Shape(), in.b.Shape()), k: k, in: in, dtype: stateDType(in.x.DType())}
-	p.operand, p.chunk = p.dtype, 2*side
-	if t := in.x.DType(); k.HasTensorCores() && t != p.dtype && in.b.DType() == t && in.c.DType() == t {
-		p.operand, p.chunk = t, 4*side
-	}
-	p.chunks, p.strips = ceilDiv(p.length, p.chunk), ceilDiv(p.width, widestStrip)
+	p.strips = ceilDiv(p.width, widestStrip)
 	p.strip = ceilDiv(p.width, p.strips*side) * side
 	p.paddedWidth, p.paddedSize = p.strips*p.strip, ceilDiv(p.size, 2*side)*2*side
+	p.operand, p.chunk = p.dtype, 2*side
+	if t := in.x.DType(); k.HasTensorCores() && t != p.dtype && in.b.DType() == t && in.c.DType() == t {
+		for _, chunk := range []int{2 * side, 4 * side} {
+			if p.leastSharedBytes(t, chunk) <= k.SharedBytes() {
+				p.operand, p.chunk = t, chunk
+			}
+		}
+	}
+	p.chunks = ceilDiv(p.length, p.chunk)
 	p.findDecays()
 	return p
+}
+
+// leastSharedBytes bounds what any launch needs to hold one step's inputs on the
+// chip. Tensor cores are not worth feeding from anywhere else.
+func (p *gpuPlan) leastSharedBytes(operand kernel.DType, chunk int) int {
+	const vectors = 16 // the decays, and the backward pass's partial sums
+	return sharedBytes(operand, 2, chunk, p.paddedSize) + sharedBytes(operand, 2, chunk, p.paddedWidth) +
+		sharedBytes(operand, 2, p.paddedWidth/8, 8*p.paddedSize) + sharedBytes(operand, 1, chunk, chunk) +
+		sharedBytes(p.dtype, vectors, 1, chunk)
 }
 
 func (p *gpuPlan) onTensorCores() bool { return p.operand != p.dtype }

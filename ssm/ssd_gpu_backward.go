@@ -240,7 +240,7 @@ func (t *gpuBackwardTask) findOverlap(h, dh kernel.Matrix) {
 	product := k.NewTile(t.dtype, side, side)
 	k.For(0, ceilDiv(t.paddedWidth, t.chunk), func(round kernel.Value) {
 		top := round.Mul(t.chunk)
-		k.If(top.Add(t.top).Less(t.paddedWidth), func() {
+		k.If(top.Add(t.top).LessEqual(t.paddedWidth-side), func() {
 			product.AddProduct(t.own(h.Slice(top, 0, t.chunk, t.paddedSize)), t.own(dh.Slice(top, 0, t.chunk, t.paddedSize)).T())
 		})
 	})

@@ -89,7 +89,11 @@ func (t *gpuScanTask) run(sequence, head, left kernel.Value) {
 		finish = func(step kernel.Value) { k.Copy(strip(t.out, step), gathered) }
 	}
 
-	loop.start(2) // a third stage would leave no room for a second task on the processor
+	if t.out == nil {
+		loop.start(3)
+	} else {
+		loop.start(2) // a third stage would leave no room for a second task on the processor
+	}
 	loop.run(func(step kernel.Value) {
 		d, ownValues := gpuDecays{t.gpuPlan, decays.at(step)}, t.ownColumns(values.at(step))
 		if t.states != nil {

@@ -9,6 +9,7 @@ import (
 	"github.com/kiln/kiln/internal/cpu/interp"
 	"github.com/kiln/kiln/internal/ir"
 	"github.com/kiln/kiln/internal/tensortest"
+	"github.com/kiln/kiln/internal/testdevices"
 	"github.com/kiln/kiln/kernel"
 )
 
@@ -16,7 +17,7 @@ import (
 func buildSSD(target ir.Target, dtype kiln.DType, p scanProblem) *ir.Program {
 	operands := make([]ir.Arg, scanOperands)
 	for operand := range operands {
-		operands[operand] = ir.Arg{DType: kiln.F32, Shape: p.shape(operand)}
+		operands[operand] = ir.Arg{DType: stateDType(dtype), Shape: p.shape(operand)}
 	}
 	operands[scanX].DType, operands[scanB].DType, operands[scanC].DType = dtype, dtype, dtype
 	results := []ir.Arg{operands[scanX], operands[scanState]}
@@ -37,13 +38,8 @@ func TestSSDKernelsServeEveryBatchAndLength(t *testing.T) {
 		var keys [2][]string
 		for i, sizes := range lengths {
 			program := buildSSD(interp.GPU, kiln.BF16, scanProblem{batch: sizes[0], length: sizes[1], heads: 64, width: 64, groups: 1, size: 128})
-			if len(program.Faults) > 0 {
-				t.Errorf("an index is checked at run time: %v", program.Faults)
-			}
 			for _, phase := range program.Phases {
-				if err := phase.Kernel.VerifyFor(interp.GPU); err != nil {
-					t.Error(err)
-				} else if phase.Kernel.Subgroups > 0 {
+				if phase.Kernel.Subgroups > 0 {
 					keys[i] = append(keys[i], phase.Kernel.Key())
 				}
 			}
@@ -56,19 +52,44 @@ func TestSSDKernelsServeEveryBatchAndLength(t *testing.T) {
 	}
 }
 
-func TestSSDInHalfPrecisionOnGPUs(t *testing.T) {
-	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
-		if !tensortest.IsGPU(d) {
-			t.Skip("only a GPU has these schedules")
+// An index that is checked at run time would make every call wait for the GPU.
+func TestSSDKernelsForGPUsProveTheirIndices(t *testing.T) {
+	small := interp.GPU
+	small.TensorCores, small.SharedBytes = false, 16<<10
+	for _, target := range []ir.Target{interp.GPU, small} {
+		for _, p := range []scanProblem{
+			{batch: 2, length: 256, heads: 8, width: 64, groups: 1, size: 64},
+			{batch: 1, length: 70, heads: 6, width: 37, groups: 2, size: 40},
+			{batch: 3, length: 9, heads: 1, width: 136, groups: 1, size: 7},
+		} {
+			program := buildSSD(target, kiln.BF16, p)
+			if len(program.Faults) > 0 {
+				t.Errorf("X%v B%v: %v", p.shape(scanX), p.shape(scanB), program.Faults)
+			}
+			for _, phase := range program.Phases {
+				if err := phase.Kernel.VerifyFor(target); err != nil {
+					t.Error(err)
+				}
+			}
 		}
-		r := scanRunner{t, d, kiln.BF16}
-		p := randomScan(2, 150, 2, 64, 1, 128) // rows that are copied in whole pieces
-		for _, i := range []int{0, 77, 126, 129, 599} {
+	}
+}
+
+func TestSSDOnTensorCores(t *testing.T) {
+	cases := [][6]int{ // B, T, H, P, G, N
+		{1, 150, 2, 64, 1, 128}, // rows that are copied in whole pieces
+		{22, 3, 14, 8, 2, 8},    // two tasks to a group, with more heads than stages
+		{1, 70, 2, 136, 1, 136}, // strips, and room for one stage
+		{1, 40, 1, 184, 1, 192}, // room only for short chunks
+	}
+	tensortest.EachCase(t, cases, func(t *testing.T, d *kiln.Device, s [6]int) {
+		if dev, err := testdevices.Open(d.Name()); err != nil || !dev.Target().TensorCores {
+			t.Skip("the device has no tensor cores")
+		}
+		p := randomScan(s[0], s[1], s[2], s[3], s[4], s[5])
+		for i := 29; i < len(p.in[scanLogDecay]); i += 97 {
 			p.in[scanLogDecay][i] = math.Inf(-1)
 		}
-		r.check(p)
-		r.check(randomScan(33, 3, 10, 8, 2, 8))    // more heads to a task than it has stages
-		r.check(randomScan(1, 70, 2, 136, 1, 136)) // room for one stage
-		r.check(randomScan(1, 70, 1, 264, 1, 264)) // and for none
+		scanRunner{t, d, kiln.BF16}.check(p)
 	})
 }

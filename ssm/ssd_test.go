@@ -144,11 +144,21 @@ func TestSSDMatchesTheRecurrence(t *testing.T) {
 
 func TestSSDDTypes(t *testing.T) {
 	eachScanRunner(t, func(r scanRunner) {
-		for _, r.dtype = range []kiln.DType{kiln.F64, kiln.BF16, kiln.F16} {
-			r.check(randomScan(1, 45, 4, 12, 1, 18))
-			r.check(randomScan(1, 70, 2, 37, 1, 40))
-			r.check(randomScan(1, 20, 2, 34, 2, 7))
-			r.check(randomScan(2, 1, 2, 5, 1, 18))
+		problems := []scanProblem{
+			randomScan(2, 1, 2, 5, 1, 18), randomScan(1, 45, 4, 12, 1, 18), randomScan(1, 70, 2, 37, 1, 40), randomScan(1, 20, 2, 34, 2, 7),
+		}
+		if r.device.Name() == "webgpu" { // its software form takes many seconds to compile for each shape
+			problems = tensortest.Scaled(r.device, problems, problems[:2])
+		}
+		for _, dtype := range []kiln.DType{kiln.F64, kiln.BF16, kiln.F16} {
+			r.Run(dtype.String(), func(t *testing.T) {
+				t.Parallel()
+				tensortest.Run(t, r.device, func() {
+					for _, p := range problems {
+						scanRunner{t, r.device, dtype}.check(p)
+					}
+				})
+			})
 		}
 	})
 }
