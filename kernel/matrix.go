@@ -124,7 +124,7 @@ func (m Matrix) piece(i, j Value, n int, storing bool) (p piece, ok bool) {
 	extra := variable(along, span{0, int64(n - 1)})
 	inside, last := m.has(i, j), j.Add(n-1)
 	for _, limit := range m.width {
-		if proved, decided := last.Less(limit).decided(); !(decided && proved) && !whole(limit.sum.plus(j.sum, -1)) {
+		if proved, decided := last.Less(limit).decided(); (!decided || !proved) && !whole(limit.sum.plus(j.sum, -1)) {
 			return p, false
 		}
 	}
@@ -135,10 +135,13 @@ func (m Matrix) piece(i, j Value, n int, storing bool) (p piece, ok bool) {
 	}
 	column := j.Add(k.index(extra))
 	k.masked(p.present, m.has(i, column).facts, func() {
-		found := b.trace(m.at(i, column), storing)
-		if found == nil {
+		var found *probe
+		trace := func() { found = b.trace(m.at(i, column), storing) }
+		// A hook that checks values must not be run on the stand-in that is stored.
+		if k.unreached(trace); found == nil {
 			return
 		}
+		trace()
 		first := found.flat.plus(extra, -1)
 		if ok = whole(first) && !slices.ContainsFunc(first.terms, func(t term) bool { return dependsOn(t.in, along) }); ok {
 			first.span = found.flat.span

@@ -205,6 +205,11 @@ func (k *Builder) vectorOf(zero, start Value, count int, f func(i Value) Value) 
 
 // typeOf returns the type of f's result, without ever running it.
 func (k *Builder) typeOf(f func() Value) (t DType) {
-	k.nest(&ir.Instr{Op: ir.If, Args: []*ir.Instr{k.truth(false).in}}, 0, func(*block) { t = f().dtype })
+	k.unreached(func() { t = f().dtype })
 	return t
+}
+
+// unreached builds code that never runs.
+func (k *Builder) unreached(body func()) {
+	k.nest(&ir.Instr{Op: ir.If, Args: []*ir.Instr{k.truth(false).in}}, 0, func(*block) { body() })
 }

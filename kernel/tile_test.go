@@ -166,6 +166,21 @@ func TestCopyLooksThroughViewsOnly(t *testing.T) {
 	}
 }
 
+func TestCopyChecksOnlyTheValuesThatItStores(t *testing.T) {
+	eachGPU(t, func(t *testing.T, d device.Device) {
+		got := make([]int32, 4)
+		err := kerneltest.Run(t, d, func(k *kernel.Builder, args []*kernel.Buffer) {
+			quotients := k.Sink("div", kernel.I32, args[1].Shape(), func(v kernel.Value, at kernel.Index) {
+				args[1].Store(k.Const(kernel.I32, 12).Div(v), at...)
+			})
+			k.Groups(kernel.Group{Grid: []int{1}, Subgroups: 1}, func(kernel.Index, kernel.Value) { k.Copy(quotients.Plane(), args[0].Plane()) })
+		}, kerneltest.In(kernel.I32, []int32{1, 2, 3, 4}, 1, 4), kerneltest.Out(kernel.I32, got, 1, 4))
+		if err != nil || !slices.Equal(got, []int32{12, 6, 4, 3}) {
+			t.Errorf("got %v, %v", got, err)
+		}
+	})
+}
+
 func TestTheInterpreterShowsWhatIsNotWaitedFor(t *testing.T) {
 	d, err := cpu.Open("simt")
 	if err != nil {
