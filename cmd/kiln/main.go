@@ -12,6 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln"
+	_ "github.com/kiln/kiln/device/cuda"
+	_ "github.com/kiln/kiln/device/webgpu"
 )
 
 func main() {

@@ -9,6 +9,8 @@ import (
 	"log"
 
 	"github.com/kiln/kiln"
+	_ "github.com/kiln/kiln/device/cuda"
+	_ "github.com/kiln/kiln/device/webgpu"
 )
 
 var deviceName = flag.String("device", "auto", "auto, cpu, cuda[:N] or webgpu")
