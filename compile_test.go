@@ -97,7 +97,11 @@ func TestWarmStepAllocatesOnlyWhatItReturns(t *testing.T) {
 		if allocations := testing.AllocsPerRun(50, func() { train(s, x, y) }); allocations > 2 && !tensortest.IsGPU(d) {
 			t.Errorf("a step made %v allocations, want a tensor and its memory", allocations)
 		}
-		if after := kiln.ReadStats(); after.PeakBytes != before.PeakBytes || after.Kernels != before.Kernels {
+		var returned int64
+		if tensortest.IsGPU(d) {
+			returned = 51 * 256 // there, even a loss takes a counted block
+		}
+		if after := kiln.ReadStats(); after.PeakBytes > before.PeakBytes+returned || after.Kernels != before.Kernels {
 			t.Errorf("a warm step took memory or compiled: %+v, then %+v", before, after)
 		}
 	})

@@ -22,15 +22,6 @@ func card(t testing.TB) *kiln.Device {
 	return d
 }
 
-// cardOrStandIn returns the first GPU, or else a device that compiles for one.
-func cardOrStandIn(t testing.TB) *kiln.Device {
-	t.Helper()
-	if d, err := kiln.OpenDevice("cuda"); err == nil {
-		return d
-	}
-	return standIn(t, "cuda:90")
-}
-
 func standIn(t testing.TB, name string) *kiln.Device {
 	t.Helper()
 	cudatest.Compiler(t)

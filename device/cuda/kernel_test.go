@@ -13,7 +13,7 @@ import (
 )
 
 // matchesInterpreter runs a kernel function from random numbers to as many
-// zeros. Without a GPU, all that it shows is that the kernel compiles.
+// zeros, on the card and in the interpreter.
 func matchesInterpreter(t *testing.T, dtype kernel.DType, size int, body func(k *kernel.Builder, in, out *kernel.Buffer)) {
 	t.Helper()
 	in := make([]byte, size*dtype.Size())
@@ -26,7 +26,7 @@ func matchesInterpreter(t *testing.T, dtype kernel.DType, size int, body func(k 
 			kerneltest.In(dtype, in, size), kerneltest.Out(dtype, out, size)))
 		return out
 	}
-	d := underlying(t, cardOrStandIn(t))
+	d := underlying(t, card(t))
 	got, want := run(d), run(cudatest.Interpreter(d.Target()))
 	if slices.Max(want) == 0 {
 		t.Fatal("the kernel stores nothing")
@@ -56,17 +56,25 @@ func TestVectorAccessesAtAnyAlignment(t *testing.T) {
 }
 
 func TestThreadsOfSeveralLanes(t *testing.T) {
-	for _, threadLanes := range []int{1, 2, 8} {
-		t.Run(fmt.Sprint(threadLanes), func(t *testing.T) {
+	for _, c := range [][2]int{{1, 1024}, {2, 1024}, {2, 1023}, {8, 1024}, {8, 1023}} {
+		threadLanes, width := c[0], c[1]
+		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			t.Parallel()
-			matchesInterpreter(t, kernel.I32, 3<<14, func(k *kernel.Builder, in, out *kernel.Buffer) {
-				in, out = in.Reshape(3, 16, 1024), out.Reshape(3, 16, 1024)
+			matchesInterpreter(t, kernel.I32, 3*16*width, func(k *kernel.Builder, in, out *kernel.Buffer) {
+				in, out = in.Reshape(3, 16, width), out.Reshape(3, 16, width)
 				k.Groups(kernel.Group{Grid: []int{3}, Subgroups: 2, ThreadLanes: threadLanes}, func(task kernel.Index, subgroup kernel.Value) {
 					shared := k.Local(kernel.I32, 2, 8, 2048) // more than a block gets without asking
 					row, column := k.Lane().Div(32), k.Lane().Mod(32)
 					x := in.Load(task[0], subgroup.Mul(8).Add(row), column.Add(64))
 					for distance := 1; distance < k.Lanes(); distance *= 2 {
 						x = x.Mul(3).Add(x.Exchange(distance))
+					}
+					if k.Lanes() <= 64 { // the code grows with the square
+						rows := make([]kernel.Value, k.Lanes())
+						for i := range rows {
+							rows[i] = x.Mul(i + 1)
+						}
+						x = k.Transpose(rows)[k.Lanes()*2/3]
 					}
 					shared.Store(x, subgroup, row, column.Add(2016))
 					k.Barrier()
@@ -80,7 +88,6 @@ func TestThreadsOfSeveralLanes(t *testing.T) {
 
 func TestMoreThan65535Groups(t *testing.T) {
 	const groups = 70_001
-	card(t)
 	matchesInterpreter(t, kernel.U8, groups, func(k *kernel.Builder, in, out *kernel.Buffer) {
 		k.Groups(kernel.Group{Grid: []int{groups}, Subgroups: 1}, func(task kernel.Index, _ kernel.Value) {
 			out.Store(in.Load(task...).Add(1), task...)

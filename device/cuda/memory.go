@@ -13,7 +13,7 @@ import (
 
 const (
 	// reserveShare is the part of the card's memory that is left for code, graphs
-	// and the driver. As much again may be garbage before a collection is forced.
+	// and the driver. Up to as much again may be garbage before a collection is forced.
 	reserveShare = 32
 
 	stagingBytes = 4 << 20

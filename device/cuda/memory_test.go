@@ -93,7 +93,7 @@ func TestPlainStepsHoldFlatMemory(t *testing.T) {
 			})
 		}
 		all.Wait()
-		if peak := kiln.ReadStats().PeakBytes - start; peak > steps*size/5 {
+		if peak := kiln.ReadStats().PeakBytes - start; peak > 512*mib {
 			t.Errorf("%d goroutines held %d MiB", goroutines, peak/mib)
 		}
 	}

@@ -33,7 +33,10 @@ func TestProductsOfViews(t *testing.T) {
 		{"repeated rows", []int{1, 40}, []int{40, 16}, func(a, b *tensor) *tensor { return a.BroadcastTo(6, 40).MatMul(b) }, 2},
 		{"epilogue", []int{24, 40}, []int{40, 16}, func(a, b *tensor) *tensor { return a.MatMul(b).ReLU() }, 2},
 	}
-	d := cardOrStandIn(t)
+	d, err := kiln.OpenDevice("cuda")
+	if err != nil {
+		d = standIn(t, "cuda:90")
+	}
 	if !underlying(t, d).Target().VendorProduct {
 		t.Skip("cuBLASLt is not installed")
 	}

@@ -24,6 +24,8 @@ const (
 	minHeadroom = 64 << 20         // how much may be allocated between collections, at least
 	minCache    = 256 << 20        // how much may lie in free blocks, at least
 	maxIdleTime = 10 * time.Second // how long a free block waits to be used again
+
+	buffersPerCollection = 32 // what Source.Headroom is used for, at most
 )
 
 // ErrOutOfMemory is wrapped by the error of an allocation that does not fit.
@@ -36,8 +38,8 @@ type Source struct {
 	Budget func() int
 	// Remote is nil for the host's memory, whose budget Go's own counts against.
 	Remote device.Remote
-	// Headroom is how much garbage may gather before a collection is forced, if
-	// the device fills memory so fast that the default would cost too much.
+	// Headroom is for a device that fills memory in much less time than a
+	// collection takes. It lets that many bytes of large buffers gather between two.
 	Headroom int
 }
 
@@ -77,8 +79,7 @@ type Allocator struct {
 
 // New returns an allocator, which lasts as long as the process.
 func New(source Source) *Allocator {
-	source.Headroom = max(source.Headroom, minHeadroom)
-	a := &Allocator{source: source, threshold: source.Headroom, cache: blockCache{lists: map[int][]*block{}}}
+	a := &Allocator{source: source, threshold: minHeadroom, cache: blockCache{lists: map[int][]*block{}}}
 	allocators.Store(a, nil)
 	return a
 }
@@ -183,14 +184,14 @@ func (a *Allocator) collect(wanted int) {
 		runtime.GC()
 		a.sweep()
 	}
-	a.threshold = a.thresholdFor(a.live + wanted)
+	a.threshold = a.thresholdFor(a.live+wanted, wanted)
 }
 
 // thresholdFor leaves headroom in proportion to the live bytes and to the cost
 // of a collection, so that collecting takes a bounded part of the time.
-func (a *Allocator) thresholdFor(live int) int {
+func (a *Allocator) thresholdFor(live, wanted int) int {
 	_, scanned := goMemory()
-	return live + max(a.source.Headroom, live/2, 4*scanned)
+	return live + max(minHeadroom, live/2, 4*scanned, min(a.source.Headroom, buffersPerCollection*wanted))
 }
 
 func (a *Allocator) sweep() {
@@ -215,7 +216,7 @@ func (a *Allocator) afterCollection() {
 	defer a.mu.Unlock()
 	a.sweep()
 	if a.cache.expire(time.Now().Add(-maxIdleTime)) {
-		a.threshold = min(a.threshold, a.thresholdFor(a.live+a.cache.bytes))
+		a.threshold = min(a.threshold, a.thresholdFor(a.live+a.cache.bytes, 0))
 	}
 	a.watching = false
 	if a.live+a.cache.bytes > 0 {

@@ -78,6 +78,19 @@ func TestDroppedBuffersKeepMemoryFlat(t *testing.T) {
 	}
 }
 
+func TestHeadroomFollowsTheSizeOfBuffers(t *testing.T) {
+	for size, want := range map[int]int{mib: minHeadroom / mib, 16 * mib: buffersPerCollection, 256 * mib: 8} {
+		a := allocatorWith(1 << 40)
+		a.source.Headroom = 2048 * mib
+		for range 200 {
+			mustAlloc(t, a, size)
+		}
+		if blocks, _ := a.footprint(); blocks < want || blocks > want+1 {
+			t.Errorf("%d blocks of %s were obtained, want %d", blocks, mebibytes(size), want)
+		}
+	}
+}
+
 func TestGrowingBuffersDoNotFillTheCache(t *testing.T) {
 	a := allocatorWith(1 << 40)
 	for size := mib; size < 64*mib; size += 100 << 10 {

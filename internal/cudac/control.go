@@ -66,28 +66,3 @@ func (e *emitter) findPolls() {
 }
 
 func (e *emitter) anyLane(mask *ir.Instr) string { return strings.Join(e.values(mask), " | ") }
-
-func (e *emitter) butterfly(in *ir.Instr) {
-	x, distance := in.Args[0], int(in.Imm)
-	e.define(in, func(lane int) string {
-		if distance < e.width {
-			return e.value(x, lane^distance)
-		}
-		return fmt.Sprintf("__shfl_xor_sync(everyone, %s, %d)", e.value(x, lane), distance/e.width)
-	})
-}
-
-// zip has each pair of threads share what one thread holds of both operands.
-func (e *emitter) zip(in *ir.Instr) {
-	first := 0
-	if in.Op == ir.ZipHigh {
-		first = ir.SubgroupSize / 2
-	}
-	fetch := func(operand, lane int) string {
-		return fmt.Sprintf("__shfl_sync(everyone, %s, %d + thread / 2)", e.value(in.Args[operand], lane), first)
-	}
-	e.define(in, func(even int) string {
-		odd := even + e.width // the same lane of the pair's second thread
-		return fmt.Sprintf("pick(thread %% 2 == 0, %s, %s)", fetch(even%2, even/2), fetch(odd%2, odd/2))
-	})
-}

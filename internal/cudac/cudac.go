@@ -31,7 +31,7 @@ var prelude string
 const (
 	General = "general"
 	// Aligned exists if Source.Multiples is not empty. It does the same as
-	// General, without testing addresses and masks before each vector access.
+	// General, and moves each thread's lanes at once wherever that is then safe.
 	Aligned = "aligned"
 )
 
@@ -90,10 +90,14 @@ func Emit(k *ir.Kernel) *Source {
 	})
 	e.findPolls()
 	e.out.WriteString(prelude + tensorCorePrelude)
-	e.function(General, nil)
-	if s.Multiples = e.helpfulMultiples(); len(s.Multiples) > 0 {
+	forAddresses, forMasks := e.helpfulMultiples()
+	if s.Multiples = union(forAddresses, forMasks); len(s.Multiples) > 0 {
 		e.function(Aligned, s.Multiples)
 	}
+	// Where addresses are odd, elements move singly. That is fast only if the
+	// threads of a warp take neighbouring ones.
+	e.interleaved = len(forAddresses) > 0
+	e.function(General, nil)
 	s.Text = e.out.String()
 	return s
 }
@@ -104,6 +108,8 @@ type emitter struct {
 	width     int // the lanes of one thread
 	divergent map[*ir.Instr]bool
 	polled    map[*ir.Instr]bool // the votes that are really taken
+
+	interleaved bool // whether a thread's lanes lie a warp apart, rather than side by side
 
 	out      strings.Builder
 	depth    int
@@ -174,7 +180,8 @@ func (e *emitter) statement(in *ir.Instr) {
 	case ir.Param:
 		e.defineAs(in, fmt.Sprint("p", slices.Index(e.source.Params, int(in.Imm))))
 	case ir.Lane:
-		e.define(in, func(lane int) string { return fmt.Sprintf("thread * %d + %d", e.width, lane) })
+		perThread, perLane := e.strides()
+		e.define(in, func(lane int) string { return fmt.Sprintf("thread * %d + %d", perThread, lane*perLane) })
 	case ir.First:
 		e.defineAs(in, fmt.Sprintf("__shfl_sync(everyone, %s, 0)", e.value(in.Args[0], 0)))
 	case ir.Any:
@@ -212,6 +219,15 @@ func (e *emitter) statement(in *ir.Instr) {
 	default:
 		panic(fmt.Sprint("cudac: cannot translate ", in.Op))
 	}
+}
+
+// strides returns how far apart in a vector the lanes of neighbouring threads
+// are, and the lanes of one thread.
+func (e *emitter) strides() (perThread, perLane int) {
+	if e.interleaved {
+		return 1, ir.SubgroupSize
+	}
+	return e.width, 1
 }
 
 // value names a lane of a value, counted within the thread.

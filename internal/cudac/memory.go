@@ -31,7 +31,7 @@ func transferOf(in *ir.Instr) (t transfer) {
 
 // isPacked reports whether a thread's elements are adjacent, and fill a word.
 func (e *emitter) isPacked(in *ir.Instr) bool {
-	if e.width == 1 || e.width*e.Buffers[in.Buffer].ElemSize < 4 {
+	if e.width == 1 || e.interleaved || e.width*e.Buffers[in.Buffer].ElemSize < 4 {
 		return false
 	}
 	indexed := in.Op == ir.Gather || in.Op == ir.Scatter
@@ -48,7 +48,8 @@ func (e *emitter) element(in *ir.Instr, lane int) string {
 	origin := fmt.Sprintf("(b%d + %s)", in.Buffer, e.value(in.Args[0], 0))
 	switch in.Op {
 	case ir.Load, ir.Store:
-		return fmt.Sprintf("(%s + thread * %d)[%d]", origin, e.width, in.Imm+int64(lane))
+		perThread, perLane := e.strides()
+		return fmt.Sprintf("(%s + thread * %d)[%d]", origin, perThread, in.Imm+int64(lane*perLane))
 	case ir.Gather, ir.Scatter:
 		return fmt.Sprintf("(%s + %s)[%d]", origin, e.value(in.Args[1], lane), in.Imm)
 	}
@@ -98,7 +99,11 @@ func (e *emitter) store(in *ir.Instr) {
 		for lane := range e.width {
 			e.line("%s.put(%d, %s);", pack, lane, bits(lane))
 		}
-		e.movePack(in, pack+".store", assign)
+		if e.Buffers[in.Buffer].Local {
+			e.movePack(in, pack+".store_local", assign)
+		} else {
+			e.movePack(in, pack+".store", assign)
+		}
 	default:
 		e.eachEnabled(t, assign)
 	}

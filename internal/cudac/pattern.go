@@ -34,20 +34,24 @@ func (e *emitter) isMultiple(p pattern) bool { return p.form == uniform && p.zer
 
 // helpfulMultiples returns the parameters which, if they are multiples of the
 // width, prove vector accesses aligned or their masks uniform.
-func (e *emitter) helpfulMultiples() (params []int) {
+func (e *emitter) helpfulMultiples() (forAddresses, forMasks []int) {
 	e.findPatterns(e.source.Params)
 	ir.Walk(e.Body, func(in *ir.Instr) {
 		if !in.Op.AccessesMemory() || !e.isPacked(in) {
 			return
 		}
 		t := transferOf(in)
-		for _, operand := range []*ir.Instr{t.base, t.index, t.mask} {
-			if operand != nil && (operand != t.base || e.isAligned(in)) {
-				params = union(params, e.patterns[operand.ID].needs)
-			}
+		if e.isAligned(in) {
+			forAddresses = union(forAddresses, e.patterns[t.base.ID].needs)
+		}
+		if t.index != nil {
+			forAddresses = union(forAddresses, e.patterns[t.index.ID].needs)
+		}
+		if t.mask != nil {
+			forMasks = union(forMasks, e.patterns[t.mask.ID].needs)
 		}
 	})
-	return params
+	return forAddresses, forMasks
 }
 
 func union(a, b []int) []int {
@@ -86,6 +90,8 @@ func (e *emitter) patternOf(in *ir.Instr) pattern {
 	switch {
 	case in.Op == ir.Const:
 		return pattern{form: uniform, zeros: min(bits.TrailingZeros64(uint64(in.Imm)), e.logWidth())}
+	case in.Op == ir.Lane && e.interleaved:
+		return pattern{}
 	case in.Op == ir.Lane:
 		return pattern{form: ramp}
 	case p.form == uniform && (in.Op == ir.Splat || in.Op == ir.Gather || in.Op == ir.LoadOne || in.Op == ir.Butterfly || in.Op.IsLanewise()):

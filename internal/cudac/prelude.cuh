@@ -50,10 +50,11 @@ template <class E, class W, int N> struct alignas(N * sizeof(E) < 16 ? N * sizeo
   INLINE W get(int i) const { return (E)(words[i / per_word] >> i % per_word * 8 * sizeof(E)); }
   INLINE void put(int i, E x) { words[i / per_word] |= (W)x << i % per_word * 8 * sizeof(E); }
   INLINE void load(const E* p) { *this = *(const Pack*)p; }
+  INLINE void store_local(E* p) const { *(Pack*)p = *this; }
+  // The compiler would split a plain assignment to global memory into words.
   INLINE void store(E* p) const {
-    // The compiler would split a plain assignment to global memory into words.
-    if (__isShared(p) || sizeof(Pack) < 8) {
-      *(Pack*)p = *this;
+    if constexpr (sizeof(Pack) < 8) {
+      store_local(p);
     } else if constexpr (sizeof(Pack) == 8) {
       __stwb((uint2*)p, *(const uint2*)words);
     } else {

@@ -199,7 +199,7 @@ func widenEveryHalf(t *testing.T, gpu device.Accelerator, _ device.Device) {
 	}, kerneltest.In(kernel.F16, halves, 1<<16), kerneltest.Out(kernel.F32, wide, 1<<16), kerneltest.Out(kernel.F16, back, 1<<16)))
 	for i, bits := range halves {
 		half := float16.Frombits(bits)
-		if !identical(wide[i], half.Float32()) || back[i] != bits && !(half.IsNaN() && float16.Frombits(back[i]).IsNaN()) {
+		if !identical(wide[i], half.Float32()) || back[i] != bits && (!half.IsNaN() || !float16.Frombits(back[i]).IsNaN()) {
 			t.Fatalf("%#x widens to %v and narrows to %#x, want %v", bits, wide[i], back[i], half)
 		}
 	}

@@ -194,7 +194,7 @@ type Buffer struct {
 // may deal them to its workers in any way.
 //
 // On a GPU a task is run by subgroups of SubgroupSize threads. Each thread holds
-// Lanes/SubgroupSize consecutive lanes of a vector, and its own copy of each
+// Lanes/SubgroupSize lanes of a vector, and its own copy of each
 // Int, so control flow is the same throughout a subgroup. A lane sees its own
 // stores. In local buffers it also sees those of its subgroup, in program
 // order, and those of other subgroups after a Barrier.
