@@ -150,5 +150,8 @@ func TestReductionsCompileOnceForAnyLength(t *testing.T) {
 		tensortest.CompilesOnce(t, d, func(in []*kiln.Tensor) []*kiln.Tensor {
 			return []*kiln.Tensor{in[0].Sum(1), in[0].Sum(2), in[0].CumSum(1), in[1].Sum(1), in[1].CumSum(1)}
 		}, inputs...)
+
+		totals := func(in []*kiln.Tensor) []*kiln.Tensor { return []*kiln.Tensor{in[0].Sum(), in[0].Sum(0)} }
+		tensortest.CompilesOnce(t, d, totals, []*kiln.Tensor{tabulate(small, 300, 33)}, []*kiln.Tensor{tabulate(small, 8192, 33)}, []*kiln.Tensor{tabulate(small, 9001, 33)})
 	})
 }

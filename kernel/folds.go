@@ -8,9 +8,6 @@ const (
 	foldSubgroups    = 1 << logFoldSubgroups
 )
 
-// rowThreadLanes is how many lanes a thread of Rows holds at most.
-const rowThreadLanes = 4
-
 // Rows is Parallel for tasks that each work along a row of about the given
 // width, with Across and Fold. On a GPU several subgroups share those loops, if
 // the task's Local memory fits on the chip. So a later loop may load from a Local
@@ -22,13 +19,7 @@ func (k *Builder) Rows(grid []int, width int, body func(task Index)) {
 		k.Parallel(grid, body)
 		return
 	}
-	g := Group{Subgroups: 1, ThreadLanes: 1}
-	for g.ThreadLanes < min(rowThreadLanes, k.target.ThreadLanes) && ir.SubgroupSize*g.ThreadLanes < width {
-		g.ThreadLanes *= 2
-	}
-	for g.Subgroups < foldSubgroups && ir.SubgroupSize*g.ThreadLanes*g.Subgroups < width {
-		g.Subgroups *= 2
-	}
+	g := k.groupForRow(width)
 	row := func(subgroups int) func(Index) {
 		return func(task Index) {
 			k.kernel.Subgroups, k.inRows = subgroups, true
@@ -42,6 +33,25 @@ func (k *Builder) Rows(grid []int, width int, body func(task Index)) {
 			k.Parallel(grid, row(0))
 		}
 	})
+}
+
+// groupForRow widens a group until it spans a row: first for wider loads, then
+// for more threads, and then for the widest loads.
+func (k *Builder) groupForRow(width int) Group {
+	g := Group{Subgroups: 1, ThreadLanes: 1}
+	double := func(n *int, most, rounds int) {
+		for *n < most && ir.SubgroupSize*g.ThreadLanes*g.Subgroups*rounds < width {
+			*n *= 2
+		}
+	}
+	double(&g.ThreadLanes, min(4, k.target.ThreadLanes), 1)
+	double(&g.Subgroups, foldSubgroups, 1)
+	double(&g.ThreadLanes, k.target.ThreadLanes, 1)
+	if g.ThreadLanes > 1 {
+		// With fewer long rows under way, a second pass finds them in the cache.
+		double(&g.Subgroups, 32, 8)
+	}
+	return g
 }
 
 // share returns how many subgroups run a task, and which of them this is.

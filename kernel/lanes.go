@@ -39,9 +39,13 @@ const foldWidth = 32
 // Fold combines term(0), ..., term(n-1), a vector at a time, and returns the
 // result in every lane. The order of combination depends on n alone, so the
 // result has the same bits on every CPU. In Rows, a GPU has an order of its own.
-func (k *Builder) Fold(n int, identity Value, combine func(a, b Value) Value, term func(i Value) Value) Value {
+func (k *Builder) Fold(n Operand, identity Value, combine func(a, b Value) Value, term func(i Value) Value) Value {
+	count := k.Const(I64, n)
+	if count.sum.varies() {
+		panic(k.misuse("the count of Fold must be the same in all lanes"))
+	}
 	if k.current(); k.inRows {
-		return k.foldShared(k.Int(n), identity, combine, term)
+		return k.foldShared(count, identity, combine, term)
 	}
 	width := max(foldWidth, k.lanes)
 	partial := make([]*Var, width/k.lanes)
@@ -49,14 +53,17 @@ func (k *Builder) Fold(n int, identity Value, combine func(a, b Value) Value, te
 		partial[i] = k.Var(identity)
 	}
 	k.spread("Fold", func() {
-		k.Blocks(n, width, func(start Value, extent int) {
+		block := func(start, extent Value) {
 			for j, running := range partial {
-				k.Vector(start.Add(j*k.lanes), extent-j*k.lanes, func(i Value) {
-					x := term(i)
+				k.Vector(start.Add(j*k.lanes), extent.Sub(j*k.lanes), func(i Value) {
+					x := term(k.index(i.sum.knowing(span{0, count.sum.span.hi - 1})))
 					running.Set(combine(running.Get(), x))
 				})
 			}
-		})
+		}
+		whole := count.Max(0).Div(width)
+		k.For(0, whole, func(i Value) { block(i.Mul(width), k.Int(width)) })
+		block(whole.Mul(width), count.Sub(whole.Mul(width)))
 	})
 	results := make([]Value, len(partial))
 	for i, running := range partial {

@@ -57,6 +57,10 @@ func (k *Builder) Each(shape []int, body func(at Index)) {
 // threadBytes is the most that a GPU's thread moves in one instruction.
 const threadBytes = 16
 
+// threadInstructions bounds the code of a thread's lanes together. A long body
+// does not wait for memory, and copies of it only take long to compile.
+const threadInstructions = 2400
+
 // threadLanesFor gives a thread enough lanes to move the narrowest vectors at
 // full width, unless short rows would then leave threads idle.
 func (k *Builder) threadLanesFor(shape []int, first int, body func(at Index)) int {
@@ -66,6 +70,9 @@ func (k *Builder) threadLanesFor(shape []int, first int, body func(at Index)) in
 			lanes = max(lanes, threadBytes/l.kernel.Buffers[in.Buffer].ElemSize)
 		}
 	})
+	for lanes > 1 && lanes*l.kernel.Count > threadInstructions {
+		lanes /= 2
+	}
 	for product(shape[:first]) > 1 && lanes > 1 && lanes*ir.SubgroupSize/2 >= product(shape[first:]) {
 		lanes /= 2
 	}

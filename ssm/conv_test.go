@@ -117,6 +117,9 @@ func TestCausalConvMatchesLoops(t *testing.T) {
 		{2, 2, 19, 4, convDTypes{kiln.F16, kiln.F32, convAbsent, kiln.F32}},
 		{2, 7, 19, 3, convDTypes{kiln.F32, kiln.F16, kiln.F64, kiln.BF16}},
 	}, func(t *testing.T, d *kiln.Device, c convCase) {
+		if tensortest.IsGPU(d) {
+			c.taps = min(c.taps, 40) // the taps are unrolled, which takes its compiler long
+		}
 		tensortest.MatchesLoops(t, d, causalConv, c.loops, c.inputs()...)
 	})
 }

@@ -14,7 +14,6 @@ type Monoid struct {
 
 const (
 	shortRow    = 8   // below this, a row is not worth spreading over lanes
-	shortColumn = 32  // up to this, a column is not worth sharing among a GPU's threads
 	narrow      = 64  // below this, a task holds one vector of columns in a register
 	taskColumns = 512 // otherwise it holds this many in memory
 )
@@ -37,12 +36,8 @@ func ceilDiv(a, b int) int { return (a + b - 1) / b }
 func Kernel(k *kernel.Builder, m Monoid, x, y *kernel.Buffer) {
 	r := reduction{k, m, x, y}
 	switch n, inner := x.Dim(1), x.Dim(2); {
-	case k.OnGPU() && inner == 1 && n >= k.Lanes():
-		r.rows()
-	case k.OnGPU() && n > shortColumn:
-		r.sharedColumns()
 	case k.OnGPU():
-		r.columns()
+		r.onGPU()
 	case inner == 1 && n >= shortRow:
 		r.rows()
 	case inner >= narrow && n > shortRow:
@@ -64,7 +59,7 @@ func (r reduction) combine(a, b kernel.Value) kernel.Value { return r.Combine(a,
 
 func (r reduction) rows() {
 	k, n := r.k, r.x.Dim(1)
-	k.Rows(r.y.Shape(), min(n, blockSize(1)), func(at kernel.Index) {
+	k.Parallel(r.y.Shape(), func(at kernel.Index) {
 		k.Block(n, blockSize(1), at[1], func(start kernel.Value, count int) {
 			r.y.Store(k.Fold(count, r.identity(), r.combine, func(i kernel.Value) kernel.Value {
 				return r.x.Load(at[0], start.Add(i), at[2])
@@ -90,18 +85,6 @@ func (r reduction) columns() {
 			running.Set(r.Combine(running.Get(), x))
 		})
 		r.y.Store(running.Get(), at...)
-	})
-}
-
-// sharedColumns is columns for a GPU.
-func (r reduction) sharedColumns() {
-	size := blockSize(r.x.Dim(2))
-	r.k.EachFold(kernel.Folds{
-		Shape: r.y.Shape(), N: min(r.x.Dim(1), size), DType: r.x.DType(), Identity: r.Identity, Combine: r.combine,
-		Term: func(at kernel.Index, i kernel.Value) kernel.Value {
-			return r.x.LoadOr(r.Identity, at[0], at[1].Mul(size).Add(i), at[2])
-		},
-		Store: func(result kernel.Value, at kernel.Index) { r.y.Store(result, at...) },
 	})
 }
 
