@@ -70,12 +70,6 @@ func (p *gpuPlan) allChunks() int { return p.batch * p.chunks }
 // below limits an index to 0..n-1, which proves it in range.
 func below(i, n kernel.Value) kernel.Value { return i.Max(0).Min(n.Sub(1).Max(0)) }
 
-// divide returns the place of element i in a grid.
-func divide(i, rows, columns kernel.Value) (row, column kernel.Value) {
-	row = i.Div(columns.Max(1))
-	return below(row, rows), below(i.Sub(row.Mul(columns)), columns)
-}
-
 // gpuTime holds the sizes that are parameters of a launch, so that one kernel
 // serves every batch and length.
 type gpuTime struct {
@@ -100,7 +94,8 @@ func (t gpuTime) chunkOf(sequence, number kernel.Value) gpuChunk {
 }
 
 func (t gpuTime) chunkNumber(number kernel.Value) gpuChunk {
-	return t.chunkOf(divide(number, t.batch, t.chunks))
+	sequence := number.Div(t.chunks.Max(1))
+	return t.chunkOf(below(sequence, t.batch), below(number.Sub(sequence.Mul(t.chunks)), t.chunks))
 }
 
 // rows returns a chunk of one head or group of a [B, T, *, *] buffer, filled

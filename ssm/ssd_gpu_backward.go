@@ -18,7 +18,7 @@ import (
 type gpuBackward struct {
 	*gpuPlan
 	dy               *kernel.Buffer
-	grad             ssdOperands[kernel.Buffer] // b, c and d may be partial sums
+	grad             ssdOperands[kernel.Buffer] // b, c and d are partial sums
 	states, dStates  *kernel.Buffer             // h and dh' of every chunk, if they are needed
 	parts, taskHeads int                        // a group's heads are dealt to this many tasks
 }
@@ -48,24 +48,24 @@ func (b *gpuBackward) launch(wanted ssdOperands[kernel.Buffer]) {
 	k, units := b.k, b.allChunks()*b.groups
 	b.taskHeads = ceilDiv(b.headsPerGroup(), max(enoughTasks/units, 1))
 	b.parts = ceilDiv(b.headsPerGroup(), b.taskHeads)
-	inParts := func(sum *kernel.Buffer) *kernel.Buffer {
-		if sum == nil || b.parts == 1 {
-			return sum
+	partial := func(sum *kernel.Buffer, shape ...int) *kernel.Buffer {
+		if sum == nil {
+			return nil
 		}
-		return k.Temp(b.dtype, b.parts*b.batch, b.length, b.groups, b.size)
+		return k.Temp(b.dtype, shape...)
 	}
-	b.grad.b, b.grad.c = inParts(wanted.b), inParts(wanted.c)
-	if wanted.d != nil {
-		b.grad.d = k.Temp(b.dtype, b.allChunks(), b.heads)
-	}
+	b.grad.b = partial(wanted.b, units*b.parts, b.chunk, b.paddedSize)
+	b.grad.c = partial(wanted.c, units*b.parts, b.chunk, b.paddedSize)
+	b.grad.d = partial(wanted.d, b.allChunks(), b.heads)
 
 	k.Groups(kernel.Group{Grid: []int{units * b.parts}, Subgroups: 2 * b.chunk / side}, func(at kernel.Index, subgroup kernel.Value) {
-		unit, part := divide(at[0], k.Param(units), k.Param(b.parts))
-		t := &gpuBackwardTask{gpuBackward: b, subgroup: subgroup, top: subgroup.Div(2).Mul(side), half: subgroup.Mod(2)}
-		t.run(b.time().chunkNumber(unit.Div(b.groups)), unit.Mod(b.groups), part)
+		parts := b.count(b.parts)
+		unit := at[0].Div(parts)
+		t := &gpuBackwardTask{gpuBackward: b, number: at[0], subgroup: subgroup, top: subgroup.Div(2).Mul(side), half: subgroup.Mod(2)}
+		t.run(b.time().chunkNumber(unit.Div(b.groups)), unit.Mod(b.groups), at[0].Sub(unit.Mul(parts)))
 	})
 
-	if keys := cmp.Or(wanted.b, wanted.c); keys != nil && b.parts > 1 {
+	if keys := cmp.Or(wanted.b, wanted.c); keys != nil {
 		k.Each(keys.Shape(), func(at kernel.Index) {
 			b.addParts(wanted.b, b.grad.b, at)
 			b.addParts(wanted.c, b.grad.c, at)
@@ -74,19 +74,29 @@ func (b *gpuBackward) launch(wanted ssdOperands[kernel.Buffer]) {
 	if wanted.d != nil {
 		k.Parallel([]int{b.heads}, func(head kernel.Index) {
 			total := k.Var(k.Const(b.dtype, 0))
-			k.Across(k.Param(b.allChunks()), func(chunk kernel.Value) { total.Set(total.Get().Add(b.grad.d.Load(chunk, head[0]))) })
+			k.For(0, b.count(ceilDiv(b.allChunks(), k.Lanes())), func(vector kernel.Value) {
+				chunk := vector.Mul(k.Lanes()).Add(k.Lane())
+				k.If(chunk.Less(k.Param(b.allChunks())), func() { total.Set(total.Get().Add(b.grad.d.Load(chunk, head[0]))) })
+			})
 			wanted.d.Store(total.Get().FoldLanes(addValues), head...)
 		})
 	}
 }
 
-func (b *gpuBackward) addParts(sum, parts *kernel.Buffer, at kernel.Index) {
+// count returns n >= 1 as a parameter that gives the same code even if it is 1.
+func (b *gpuBackward) count(n int) kernel.Value { return b.k.Param(n - 1).Add(1) }
+
+// addParts stores an element of dB or dC, unless that is nil.
+func (b *gpuBackward) addParts(sum, partial *kernel.Buffer, at kernel.Index) {
 	if sum == nil {
 		return
 	}
-	total := b.k.Var(b.k.Const(b.dtype, 0))
-	b.k.For(0, b.k.Param(b.parts), func(part kernel.Value) {
-		total.Set(total.Get().Add(parts.Load(part.Mul(b.batch).Add(at[0]), at[1], at[2], at[3])))
+	k, parts := b.k, b.count(b.parts)
+	unit := at[0].Mul(k.Param(b.chunks)).Add(at[1].Div(b.chunk)).Mul(b.groups).Add(at[2])
+	total := k.Var(k.Const(b.dtype, 0))
+	k.For(0, parts, func(part kernel.Value) {
+		task := below(unit.Mul(parts).Add(part), k.Param(partial.Dim(0)))
+		total.Set(total.Get().Add(partial.Load(task, at[1].Mod(b.chunk), at[3])))
 	})
 	sum.Store(total.Get(), at...)
 }
@@ -95,7 +105,7 @@ func (b *gpuBackward) addParts(sum, parts *kernel.Buffer, at kernel.Index) {
 // row for every token, it holds 16 rows from top on, and the left or right half.
 type gpuBackwardTask struct {
 	*gpuBackward
-	subgroup, top, half kernel.Value
+	number, subgroup, top, half kernel.Value
 
 	b, c          kernel.Matrix
 	s, dS, dB, dC *kernel.Tile
@@ -106,8 +116,11 @@ type gpuBackwardTask struct {
 }
 
 func (t *gpuBackwardTask) run(c gpuChunk, group, part kernel.Value) {
-	k, first := t.k, part.Mul(t.k.Param(t.taskHeads))
-	loop := &pipeline{k: k, steps: k.Int(t.headsPerGroup()).Sub(first).Min(k.Param(t.taskHeads)), free: k.SharedBytes()}
+	k, heads := t.k, t.k.Int(t.headsPerGroup())
+	// Written so, it has the same upper bound for every batch and length, and gives the same code.
+	taskHeads := heads.Sub(k.Param(t.headsPerGroup() - t.taskHeads))
+	first := part.Mul(taskHeads)
+	loop := &pipeline{k: k, steps: heads.Sub(first).Min(taskHeads), free: k.SharedBytes()}
 	head := func(step kernel.Value) kernel.Value {
 		return below(group.Mul(t.headsPerGroup()).Add(first).Add(step), k.Int(t.heads))
 	}
@@ -163,14 +176,13 @@ func (t *gpuBackwardTask) run(c gpuChunk, group, part kernel.Value) {
 
 	t.dS.Store(t.own(t.square))
 	k.Barrier()
-	c.sequence = part.Mul(k.Param(t.batch)).Add(c.sequence)
 	if t.grad.b != nil {
 		t.multiply(t.dB, t.square.T(), t.c)
-		t.dB.Store(t.own(t.rows(t.grad.b, c, group, t.paddedSize)))
+		t.dB.Store(t.own(t.grad.b.Plane(t.number)))
 	}
 	if t.grad.c != nil {
 		t.multiply(t.dC, t.square, t.b)
-		t.dC.Store(t.own(t.rows(t.grad.c, c, group, t.paddedSize)))
+		t.dC.Store(t.own(t.grad.c.Plane(t.number)))
 	}
 }
 

@@ -34,19 +34,17 @@ func buildSSD(target ir.Target, dtype kiln.DType, p scanProblem) *ir.Program {
 }
 
 func TestSSDKernelsServeEveryBatchAndLength(t *testing.T) {
-	for _, lengths := range [][2][2]int{{{9, 4032}, {11, 1001}}, {{3, 5}, {4, 29}}} {
-		var keys [2][]string
-		for i, sizes := range lengths {
-			program := buildSSD(interp.GPU, kiln.BF16, scanProblem{batch: sizes[0], length: sizes[1], heads: 64, width: 64, groups: 1, size: 128})
-			for _, phase := range program.Phases {
-				if phase.Kernel.Subgroups > 0 {
-					keys[i] = append(keys[i], phase.Kernel.Key())
+	build := func(batch, length int) []ir.Phase {
+		return buildSSD(interp.GPU, kiln.BF16, scanProblem{batch: batch, length: length, heads: 64, width: 64, groups: 1, size: 128}).Phases
+	}
+	// Sequences of a single chunk have simpler kernels.
+	for _, sizes := range [][][2]int{{{9, 4032}, {11, 1001}, {2, 300}, {3, 1100}}, {{3, 5}, {70, 29}}} {
+		first := build(sizes[0][0], sizes[0][1])
+		for _, size := range sizes[1:] {
+			for i, phase := range build(size[0], size[1]) {
+				if phase.Kernel.Subgroups > 0 && phase.Kernel.Key() != first[i].Kernel.Key() {
+					t.Errorf("the batches and lengths %v and %v need two forms of kernel %d", sizes[0], size, i)
 				}
-			}
-		}
-		for i, key := range keys[0] {
-			if key != keys[1][i] {
-				t.Errorf("the batches and lengths %v need two forms of kernel %d", lengths, i)
 			}
 		}
 	}
