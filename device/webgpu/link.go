@@ -2,6 +2,10 @@ package webgpu
 
 import (
 	"fmt"
+	"runtime"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/kiln/kiln/device/webgpu/internal/wgpu"
 	"github.com/kiln/kiln/device/webgpu/internal/wgsl"
@@ -36,7 +40,14 @@ func (g *gpu) Link(steps []device.Step) (device.Routine, error) {
 			r.launches = append(r.launches, l)
 		}
 	}
-	return r, g.compile(r.launches)
+	var compilers errgroup.Group
+	compilers.SetLimit(runtime.GOMAXPROCS(0))
+	for i, l := range r.launches {
+		if l.shader != nil {
+			compilers.Go(func() error { return g.compile(&r.launches[i]) })
+		}
+	}
+	return r, compilers.Wait()
 }
 
 // translate gives a launch its shader, if that is within the adapter's limits.
@@ -66,37 +77,24 @@ func (g *gpu) translate(l *launch) (err error) {
 
 func (l *launch) scratchBytes() int { return l.stride * l.shader.ScratchBytes }
 
-// compile gives launches their pipelines, from the cache if it can.
-func (g *gpu) compile(launches []launch) error {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	found := map[string]*wgpu.Pipeline{}
-	var missing []wgpu.Source
-	for _, l := range launches {
-		if l.shader == nil {
-			continue
-		}
-		source := l.shader.Source
-		if _, seen := found[source]; seen {
-			continue
-		}
-		if found[source], _ = g.pipelines.Get(source); found[source] == nil {
-			missing = append(missing, wgpu.Source{WGSL: source, Bindings: l.shader.Bindings()})
-		}
+// compilation returns a shader's pipeline, which the first call makes.
+type compilation = func() (*wgpu.Pipeline, error)
+
+// compile gives a launch its pipeline, from the cache if it can.
+func (g *gpu) compile(l *launch) (err error) {
+	source, bindings := l.shader.Source, l.shader.Bindings()
+	result := sync.OnceValues(func() (*wgpu.Pipeline, error) {
+		device.Kernels.Add(1)
+		return g.queue.Compile(source, bindings)
+	})
+	if earlier, found, _ := g.pipelines.PeekOrAdd(source, result); found {
+		result = earlier
+		g.pipelines.Get(source) // which marks it as used
 	}
-	compiled, err := g.queue.Compile(missing)
-	if err != nil {
+	if l.pipeline, err = result(); err != nil {
+		g.pipelines.Remove(source)
 		return fmt.Errorf("compiling a kernel: %w", err)
 	}
-	device.Kernels.Add(int64(len(missing)))
-	for i, source := range missing {
-		found[source.WGSL] = compiled[i]
-		g.pipelines.Add(source.WGSL, compiled[i])
-	}
-	for i, l := range launches {
-		if l.shader != nil {
-			launches[i].pipeline, l.shader.Source = found[l.shader.Source], ""
-		}
-	}
+	l.shader.Source = "" // the cache has its own copy
 	return nil
 }

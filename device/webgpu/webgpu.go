@@ -81,7 +81,7 @@ type gpu struct {
 	name      string
 	adapter   *wgpu.Adapter
 	machine   wgsl.Machine
-	pipelines *lru.Cache[string, *wgpu.Pipeline] // by source
+	pipelines *lru.Cache[string, compilation] // by source
 
 	mu     sync.Mutex // for the rest; the allocator must not be called under it
 	queue  *wgpu.Device
@@ -98,7 +98,7 @@ func newGPU(name string, a *wgpu.Adapter, budget int) (g *gpu, err error) {
 		CutsLoops:      a.Kind == wgpu.CPU,
 	}}
 	g.Allocator = alloc.New(alloc.Source{Obtain: g.obtain, Budget: func() int { return budget }, Remote: g})
-	if g.pipelines, err = lru.New[string, *wgpu.Pipeline](cachedPipelines); err != nil {
+	if g.pipelines, err = lru.New[string, compilation](cachedPipelines); err != nil {
 		return nil, err
 	}
 	if g.queue, err = a.Open(); err != nil {

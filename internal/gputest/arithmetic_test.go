@@ -52,6 +52,9 @@ var integerOnly = []operation{
 	binary("And", value.And), binary("Or", value.Or), binary("Xor", value.Xor),
 	{"Div", func(a, b, _ value) value { return a.Div(b.Or(1)) }},
 	{"shifts", func(a, b, c value) value { return a.ShiftLeft(5).Add(b.ShiftRight(9)).Add(c.ShiftRightSigned(31)) }},
+	// Drivers have got these two wrong.
+	unary("widened < 3", func(a value) value { return a.Cast(kernel.I32).Cast(kernel.I64).Less(3) }),
+	unary("widened << 31", func(a value) value { return a.Cast(kernel.I32).Cast(kernel.I64).ShiftLeft(31) }),
 }
 
 // Shader compilers would like to simplify most of these.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
@@ -18,6 +19,8 @@ type Device struct {
 	staging       Buffer // what the host reads through
 
 	unwaited, unwaitedBytes int // the submissions and writes since the device was last idle
+
+	rejected atomic.Pointer[error] // the latest error of Compile
 
 	mu       sync.Mutex // for the rest, which callbacks set
 	reported error
@@ -54,8 +57,10 @@ var callbacks = sync.OnceValue(func() (c struct{ opened, failed, lost, mapped ui
 	})
 	c.failed = purego.NewCallback(func(_ uintptr, _ uint32, text *byte, length int, number uintptr) {
 		update(number, func(d *Device) {
-			if d.reported == nil {
-				d.reported = message(text, length)
+			if err := message(text, length); compileCalls.MatchString(err.Error()) {
+				d.rejected.Store(&err)
+			} else if d.reported == nil {
+				d.reported = err
 			}
 		})
 	})

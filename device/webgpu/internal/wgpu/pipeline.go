@@ -1,55 +1,30 @@
 package wgpu
 
 import (
+	"regexp"
 	"runtime"
-	"sync"
 )
-
-// Source is a shader whose entry point is main. Its first binding is a uniform
-// buffer, and the others are writable storage.
-type Source struct {
-	WGSL     string
-	Bindings int
-}
 
 // Pipeline is a compiled shader, which is freed once it is unreachable.
 type Pipeline struct{ handles pipelineHandles }
 
 type pipelineHandles struct{ pipeline, groupLayout handle }
 
-// Compile compiles shaders side by side.
-func (d *Device) Compile(sources []Source) ([]*Pipeline, error) {
-	pipelines, modules := make([]*Pipeline, len(sources)), make([]handle, len(sources))
-	inParallel(len(sources), func(i int) {
-		code := &shaderSource{chained{kind: typeShaderSourceWGSL}, viewOf(sources[i].WGSL)}
-		modules[i] = api.DeviceCreateShaderModule(d.handle, &descriptor{next: &code.chained})
-	})
-	defer func() {
-		for _, module := range modules {
-			api.ShaderModuleRelease(module)
-		}
-	}()
-	if err := d.check(); err != nil {
-		return nil, err
-	}
-	inParallel(len(sources), func(i int) { pipelines[i] = d.newPipeline(modules[i], sources[i].Bindings) })
-	return pipelines, d.check()
-}
+// compileCalls recognises the errors of Compile, which name the call that failed.
+var compileCalls = regexp.MustCompile(`wgpuDeviceCreate(ShaderModule|BindGroupLayout|PipelineLayout|ComputePipeline)\b`)
 
-func inParallel(n int, do func(i int)) {
-	var all sync.WaitGroup
-	running := make(chan struct{}, runtime.GOMAXPROCS(0))
-	for i := range n {
-		running <- struct{}{}
-		all.Go(func() {
-			do(i)
-			<-running
-		})
+// Compile compiles a shader whose entry point is main. Its first binding is a
+// uniform buffer, and the others are writable storage. Unlike the other methods
+// it may be called at any time, though one that fails also fails those beside it.
+func (d *Device) Compile(wgsl string, bindings int) (*Pipeline, error) {
+	earlier := d.rejected.Load()
+	code := &shaderSource{chained{kind: typeShaderSourceWGSL}, viewOf(wgsl)}
+	module := api.DeviceCreateShaderModule(d.handle, &descriptor{next: &code.chained})
+	defer api.ShaderModuleRelease(module)
+	if err := d.rejected.Load(); err != earlier {
+		return nil, *err
 	}
-	all.Wait()
-}
 
-func (d *Device) newPipeline(module handle, bindings int) *Pipeline {
 	entries := make([]layoutEntry, bindings)
 	for i := range entries {
 		entries[i] = layoutEntry{binding: uint32(i), visibility: stageCompute, bufferType: bindingStorage}
@@ -64,7 +39,10 @@ func (d *Device) newPipeline(module handle, bindings int) *Pipeline {
 		api.ComputePipelineRelease(h.pipeline)
 		api.BindGroupLayoutRelease(h.groupLayout)
 	}, p.handles)
-	return p
+	if err := d.rejected.Load(); err != earlier {
+		return nil, *err
+	}
+	return p, nil
 }
 
 // Dispatch is a run of a pipeline. The sizes of its bindings are rounded up to

@@ -86,7 +86,8 @@ func (e *emitter) value(in *ir.Instr) string {
 	case ir.Max:
 		return fmt.Sprintf("select(%s, %s, %s)", args[1], args[0], compare(ir.Less, in.Args[1], in.Args[0]))
 	case ir.ShiftLeft:
-		return fmt.Sprintf("%s << %du", args[0], in.Imm)
+		// NVIDIA's driver shifts a widened integer by 31 as if by multiplying by -2^31.
+		return fmt.Sprintf("%s << %du", hidden(in.Args[0]), in.Imm)
 	case ir.ShiftRightSigned:
 		return fmt.Sprintf("%s >> %du", args[0], in.Imm)
 	case ir.ShiftRight:
@@ -144,10 +145,18 @@ func compare(op ir.Op, a, b *ir.Instr) string {
 // bound returns b for ordering a against it. Mesa 22 gets that wrong for a
 // constant and an integer widened to 64 bits, unless it cannot tell what b is.
 func bound(a, b *ir.Instr) string {
-	if typeNames[b.Type] != "i64" || a.Op == ir.Const && b.Op == ir.Const {
+	if a.Op == ir.Const && b.Op == ir.Const {
 		return name(b)
 	}
-	return name(b) + " + constants.zero"
+	return hidden(b)
+}
+
+// hidden returns x, and if it is a 64-bit integer keeps its origin from the compiler.
+func hidden(x *ir.Instr) string {
+	if typeNames[x.Type] != "i64" {
+		return name(x)
+	}
+	return "(" + name(x) + " + constants.zero)"
 }
 
 func convert(x *ir.Instr, to ir.Type) string {
