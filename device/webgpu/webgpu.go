@@ -95,7 +95,7 @@ func newGPU(name string, a *wgpu.Adapter, budget int) (g *gpu, err error) {
 		F64:            a.F64,
 		WorkgroupBytes: int(a.Limits.WorkgroupBytes),
 		Invocations:    int(min(a.Limits.Invocations, a.Limits.InvocationsX)),
-		CutsLoops:      a.Kind == wgpu.CPU,
+		Software:       a.Kind == wgpu.CPU,
 	}}
 	g.Allocator = alloc.New(alloc.Source{Obtain: g.obtain, Budget: func() int { return budget }, Remote: g})
 	if g.pipelines, err = lru.New[string, compilation](cachedPipelines); err != nil {

@@ -13,6 +13,7 @@ type emitter struct {
 	Shader
 	kernel   *ir.Kernel
 	isScalar func(arg int) bool
+	software bool
 	waits    *waits
 
 	usesF64, loops bool
@@ -116,7 +117,11 @@ func (e *emitter) control(in *ir.Instr, running string) {
 	case in.Op == ir.If:
 		e.when(name(in.Args[0])+" != 0li", inner)
 	case in.Op == ir.Loop:
-		e.block(fmt.Sprintf("for (var %s = %s; %[1]s < %[3]s; %[1]s += 1li)", v, name(in.Args[0]), bound(in.Args[0], in.Args[1])), inner)
+		end := bound(in.Args[0], in.Args[1])
+		if e.software {
+			end = hidden(in.Args[1]) // unrolling would double the time to compile
+		}
+		e.block(fmt.Sprintf("for (var %s = %s; %[1]s < %[3]s; %[1]s += 1li)", v, name(in.Args[0]), end), inner)
 	case e.TasksPerGroup == 1:
 		e.line("let %s = constants.first_task + i64(group.x);", v)
 		inner()

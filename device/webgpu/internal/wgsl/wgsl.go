@@ -23,7 +23,10 @@ type Machine struct {
 
 	UnfusedF32, UnfusedF64 bool // fma rounds twice
 	RoughDiv, RoughSqrt    bool // they are not correctly rounded
-	CutsLoops              bool // an invocation's loops end early once they have run for long
+
+	// A software driver compiles slowly, and ends an invocation's loops early once
+	// they have run for long.
+	Software bool
 }
 
 // SharedBytes returns the memory that is left for the local buffers of a
@@ -107,7 +110,7 @@ const (
 // Emit translates a kernel of 32 lanes. The arguments for which isScalar is
 // true are passed by value.
 func Emit(k *ir.Kernel, isScalar func(arg int) bool, m Machine) (*Shader, error) {
-	e := &emitter{kernel: k, isScalar: isScalar, waits: findWaits(k), Shader: Shader{TasksPerGroup: 1}}
+	e := &emitter{kernel: k, isScalar: isScalar, software: m.Software, waits: findWaits(k), Shader: Shader{TasksPerGroup: 1}}
 	e.survey()
 	onChip := 0
 	switch {
@@ -137,7 +140,7 @@ func Emit(k *ir.Kernel, isScalar func(arg int) bool, m Machine) (*Shader, error)
 	if e.usesF64 || throughF64 {
 		floats = append(floats, floatType{"f64", "u64", "lu", 1 << 63, 0x7ff << 52, 1 << 26, m.UnfusedF64})
 	}
-	checksLoops := m.CutsLoops && e.loops
+	checksLoops := m.Software && e.loops
 	e.CanFail = e.CanFail || checksLoops
 	var source strings.Builder
 	err := shaderTemplate.Execute(&source, map[string]any{
