@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync"
 	"testing"
 
 	"github.com/kiln/kiln"
@@ -19,25 +20,29 @@ var graphs = flag.Uint64("graphs", 60, "how many random graphs to test")
 func TestRandomGraphsAgree(t *testing.T) {
 	interpreter, err := kiln.OpenDevice("cpu:interp")
 	golden.Must(t, err)
-	seeds := make([]uint64, *graphs)
-	for i := range seeds {
-		seeds[i] = uint64(i)
-	}
 	lazily := func(*kiln.Tensor) {}
 	eagerly := func(x *kiln.Tensor) { x.Bytes() }
+	inputsOn := func(d *kiln.Device, seed uint64) (inputs []*kiln.Tensor) {
+		d = d.Guarded()
+		for _, x := range randomInputs(seed) {
+			inputs = append(inputs, x.To(d))
+		}
+		return inputs
+	}
+	var seeds []uint64
+	var interpreted []func() []*kiln.Tensor
+	for seed := range *graphs {
+		seeds = append(seeds, seed)
+		interpreted = append(interpreted, sync.OnceValue(func() []*kiln.Tensor {
+			return buildGraph(seed, inputsOn(interpreter.Unfused(), seed), eagerly)
+		}))
+	}
 	tensortest.EachCase(t, seeds, func(t *testing.T, d *kiln.Device, seed uint64) {
 		if tensortest.IsGPU(d) && seed >= *graphs/2 {
 			t.Skip("a GPU takes half of the graphs, since it compiles a hundred kernels for each")
 		}
-		on := func(d *kiln.Device) (inputs []*kiln.Tensor) {
-			d = d.Guarded()
-			for _, x := range randomInputs(seed) {
-				inputs = append(inputs, x.To(d))
-			}
-			return inputs
-		}
-		want := buildGraph(seed, on(interpreter.Unfused()), eagerly)
-		unfused := buildGraph(seed, on(d.Unfused()), lazily)
+		want := interpreted[seed]()
+		unfused := buildGraph(seed, inputsOn(d.Unfused(), seed), lazily)
 		if tensortest.IsGPU(d) {
 			tensortest.Eval(unfused...)
 			// Any step may have rounded to bf16, and in the other direction.
@@ -47,9 +52,9 @@ func TestRandomGraphsAgree(t *testing.T) {
 			want = unfused
 		}
 		requireIdentical(t, "unfused", unfused, want)
-		requireIdentical(t, "fused", buildGraph(seed, on(d), lazily), want)
+		requireIdentical(t, "fused", buildGraph(seed, inputsOn(d, seed), lazily), want)
 		compiled := kiln.Compile(func(_ *kiln.Scope, in ...*kiln.Tensor) []*kiln.Tensor { return buildGraph(seed, in, lazily) })
-		requireIdentical(t, "compiled", compiled(kiln.NewScope(0), on(d)...), want)
+		requireIdentical(t, "compiled", compiled(kiln.NewScope(0), inputsOn(d, seed)...), want)
 	})
 }
 

@@ -39,18 +39,14 @@ func (k *Builder) Rows(grid []int, width int, body func(task Index)) {
 // for more threads, and then for the widest loads.
 func (k *Builder) groupForRow(width int) Group {
 	g := Group{Subgroups: 1, ThreadLanes: 1}
-	double := func(n *int, most, rounds int) {
-		for *n < most && ir.SubgroupSize*g.ThreadLanes*g.Subgroups*rounds < width {
+	double := func(n *int, most int) {
+		for *n < most && ir.SubgroupSize*g.ThreadLanes*g.Subgroups < width {
 			*n *= 2
 		}
 	}
-	double(&g.ThreadLanes, min(4, k.target.ThreadLanes), 1)
-	double(&g.Subgroups, foldSubgroups, 1)
-	double(&g.ThreadLanes, k.target.ThreadLanes, 1)
-	if g.ThreadLanes > 1 {
-		// With fewer long rows under way, a second pass finds them in the cache.
-		double(&g.Subgroups, 32, 8)
-	}
+	double(&g.ThreadLanes, min(4, k.target.ThreadLanes))
+	double(&g.Subgroups, foldSubgroups)
+	double(&g.ThreadLanes, k.target.ThreadLanes)
 	return g
 }
 
@@ -71,7 +67,10 @@ func (k *Builder) dealVectors(count Value, body func(i Value)) {
 	}
 	k.For(0, count.Max(0).Add(stride-1).Div(stride), func(round Value) {
 		i := round.Mul(stride).Add(subgroup.Mul(k.lanes)).Add(k.Lane())
-		k.If(i.Less(count), func() { body(k.index(i.sum.knowing(span{0, count.sum.span.hi - 1}))) })
+		k.If(i.Less(count), func() {
+			k.block.learnBelow(i.sum.shifted(1), count, 1)
+			body(k.index(i.sum.knowing(span{0, count.sum.span.hi - 1})))
+		})
 	})
 }
 
@@ -118,6 +117,7 @@ func foldPairwise(values []Value, combine func(a, b Value) Value) Value {
 type Folds struct {
 	Shape    []int
 	N        int
+	Span     func(at Index) (from, to Value) // which terms a position has, if not all N
 	DType    DType
 	Identity Operand                // zero if it is nil
 	Combine  func(a, b Value) Value // addition if it is nil
@@ -127,7 +127,7 @@ type Folds struct {
 
 // EachFold is Each for folds whose terms lie in columns. A CPU takes the terms
 // in order. A GPU, which needs more threads than there are columns, deals them
-// to several subgroups, in a way that depends on N alone.
+// to several subgroups, in a way that depends on their number alone.
 func (k *Builder) EachFold(f Folds) {
 	k.betweenLaunches("EachFold")
 	if f.Identity == nil {
@@ -135,6 +135,9 @@ func (k *Builder) EachFold(f Folds) {
 	}
 	if f.Combine == nil {
 		f.Combine = func(a, b Value) Value { return a.Add(b) }
+	}
+	if f.Span == nil {
+		f.Span = func(Index) (from, to Value) { return k.Int(0), k.Param(f.N).Min(f.N) }
 	}
 	start := func() *Var { return k.Var(k.Const(f.DType, f.Identity)) }
 	add := func(running *Var, at Index, i Value) {
@@ -144,7 +147,8 @@ func (k *Builder) EachFold(f Folds) {
 	if !k.OnGPU() || product(f.Shape) == 0 {
 		k.Each(f.Shape, func(at Index) {
 			running := start()
-			k.For(0, f.N, func(i Value) { add(running, at, i) })
+			from, to := f.Span(at)
+			k.For(from, to, func(i Value) { add(running, at, i) })
 			f.Store(running.Get(), at)
 		})
 		return
@@ -155,9 +159,11 @@ func (k *Builder) EachFold(f Folds) {
 	}
 	var running *Var
 	grid, gather := k.schedule(f.Shape, first, len(f.Shape), func(at Index) {
-		rounds := k.Param(f.N).Add(foldSubgroups - 1).Sub(k.subgroup()).ShiftRight(logFoldSubgroups)
+		from, to := f.Span(at)
+		from, to = from.Max(0).Add(k.subgroup()), to.Min(f.N)
+		rounds := to.Sub(from).Add(foldSubgroups - 1).Max(0).ShiftRight(logFoldSubgroups)
 		k.For(0, k.index(rounds.sum.knowing(span{0, int64(f.N)})), func(round Value) {
-			add(running, at, k.index(round.Mul(foldSubgroups).Add(k.subgroup()).sum.knowing(span{0, int64(f.N - 1)})))
+			add(running, at, k.index(round.Mul(foldSubgroups).Add(from).sum.knowing(span{0, int64(f.N - 1)})))
 		})
 	})
 	k.Groups(Group{Grid: grid, Subgroups: foldSubgroups}, func(task Index, subgroup Value) {

@@ -18,11 +18,16 @@ done
 
 cat >"$out/run" <<'END'
 #!/bin/sh
-status=0
-for test in $(find "$(dirname "$0")" -type f -name test | sort); do
-	echo "$test"
-	(cd "$(dirname "$test")" && ./test "$@") || status=1
+# The packages run at once, since each often waits for a single kernel to compile.
+cd "$(dirname "$0")" || exit
+runs=
+for test in ./test ./*/test; do
+	(cd "$(dirname "$test")" && ./test "$@" >log 2>&1) &
+	runs="$runs $!"
 done
+status=0
+for run in $runs; do wait "$run" || status=1; done
+tail -n +1 ./log ./*/log
 exit $status
 END
 chmod +x "$out/run"

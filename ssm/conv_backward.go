@@ -35,7 +35,7 @@ func (causalConvOp) BackwardKernel(k *kernel.Builder, b kernel.Backward) {
 	}
 	var partial *kernel.Buffer
 	if k.OnGPU() {
-		k.LimitThreadLanes(gpuBackwardThreadLanes, func() { partial = v.backwardOnGPU() })
+		k.LimitThreadLanes(gpuThreadLanes, func() { partial = v.backwardOnGPU() })
 	} else {
 		partial = v.backward()
 	}

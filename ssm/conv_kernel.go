@@ -48,7 +48,7 @@ func newConvolution(k *kernel.Builder, in []*kernel.Buffer) *convolution {
 func (causalConvOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 	v, y, newState := newConvolution(k, in), out[0], out[1]
 	if k.OnGPU() {
-		k.LimitThreadLanes(gpuForwardThreadLanes, func() { v.forwardOnGPU(y) })
+		k.LimitThreadLanes(gpuThreadLanes, func() { v.forwardOnGPU(y) })
 	} else {
 		v.forward(y)
 	}

@@ -27,13 +27,12 @@ func (r reduction) onGPU() {
 
 // sharedRows is rows, with as many threads for each as suit the width.
 func (r reduction) sharedRows(width int) {
-	k, n := r.k, r.x.Dim(1)
+	k := r.k
 	k.Rows(r.y.Shape(), width, func(at kernel.Index) {
-		start, end := at[1].Mul(blockSize(1)), k.Param(n)
-		r.y.Store(k.Fold(k.Param(min(n, blockSize(1))), r.identity(), r.combine, func(i kernel.Value) kernel.Value {
-			x, place := k.Var(r.identity()), start.Add(i)
-			k.If(place.Less(end), func() { x.Set(r.x.Load(at[0], place, at[2])) })
-			return x.Get()
+		start := at[1].Mul(blockSize(1))
+		count := k.Param(r.x.Dim(1)).Sub(start).Min(k.Param(blockSize(1)))
+		r.y.Store(k.Fold(count, r.identity(), r.combine, func(i kernel.Value) kernel.Value {
+			return r.x.Load(at[0], start.Add(i), at[2])
 		}), at...)
 	})
 }
@@ -42,13 +41,12 @@ func (r reduction) sharedRows(width int) {
 func (r reduction) sharedColumns() {
 	k, n, size := r.k, r.x.Dim(1), blockSize(r.x.Dim(2))
 	k.EachFold(kernel.Folds{
-		Shape: r.y.Shape(), N: min(n, size), DType: r.x.DType(), Identity: r.Identity, Combine: r.combine,
-		Term: func(at kernel.Index, i kernel.Value) kernel.Value {
-			// Without a branch, several loads can be in flight.
-			row := at[1].Mul(size).Add(i)
-			nearest := row.Min(k.Param(n).Sub(1)).Max(0)
-			return nearest.Equal(row).Select(r.x.Load(at[0], nearest, at[2]), r.Identity)
+		Shape: r.y.Shape(), N: n, DType: r.x.DType(), Identity: r.Identity, Combine: r.combine,
+		Span: func(at kernel.Index) (from, to kernel.Value) {
+			from = at[1].Mul(size)
+			return from, from.Add(k.Param(size)).Min(k.Param(n))
 		},
+		Term:  func(at kernel.Index, row kernel.Value) kernel.Value { return r.x.Load(at[0], row, at[2]) },
 		Store: func(result kernel.Value, at kernel.Index) { r.y.Store(result, at...) },
 	})
 }

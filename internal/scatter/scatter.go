@@ -19,9 +19,10 @@ type Problem struct {
 }
 
 const (
-	shortList = 16   // so many updates take less time one by one than sorted
-	manyLists = 4096 // so many lists keep a GPU busy without sorting
-	strip     = 8    // how many loads a thread has in flight
+	largeTable = 1 << 20 // so many elements keep a GPU busy whichever rows are picked
+	shortList  = 16      // so many updates take less time one by one than sorted
+	manyLists  = 4096    // so many lists keep a GPU busy without sorting
+	strip      = 16      // how many loads a thread has in flight
 )
 
 // Kernel stores the sum of the rows and their updates.
@@ -67,25 +68,48 @@ func (p Problem) bySorting(k *kernel.Builder, lists [2]int) {
 	k.Each(starts.Shape(), func(at kernel.Index) {
 		starts.Store(picks.countBelow(k, at[:2], k.Int(0), m, at[2].Cast(kernel.I32)), at...)
 	})
-	k.Each(p.Rows.Shape(), func(at kernel.Index) {
+	sumRows := func(at kernel.Index) {
 		a, b := at[0], at[2]
 		if p.Shared {
 			a, b = k.Int(0), k.Int(0)
 		}
 		start := clamp(k, starts.Load(a, b, at[1]), m+1)
 		count := clamp(k, starts.Load(a, b, at[1].Add(1)), m+1).Sub(start).Max(0)
-		sum := k.Var(p.Rows.Load(at...))
-		k.For(0, count.Add(strip-1).Div(strip), func(round kernel.Value) {
-			total := sum.Get()
-			for i := range strip {
-				place := round.Mul(strip).Add(i)
-				j := clamp(k, picks.values.Load(a, b, clamp(k, start.Add(place), m)), m)
-				total = place.Less(count).Select(total.Add(p.Updates.Load(at[0], j, at[2])), total)
-			}
-			sum.Set(total)
-		})
-		p.Result.Store(sum.Get(), at...)
+		update := func(place kernel.Value) kernel.Value {
+			j := picks.values.Load(a, b, clamp(k, start.Add(place), m))
+			return p.Updates.Load(at[0], clamp(k, j, m), at[2])
+		}
+		p.Result.Store(addInOrder(k, p.Rows.Load(at...), count, update), at...)
+	}
+	threadLanes := 4
+	if n*p.Rows.Dim(2) < largeTable {
+		threadLanes = 2 // the time is that of the busiest row, which more threads shorten
+	}
+	k.LimitThreadLanes(threadLanes, func() { k.Each(p.Rows.Shape(), sumRows) })
+}
+
+// addInOrder adds count terms to first. A strip of them is loaded a round before
+// it is added, or the GPU's compiler would wait for each load in turn.
+func addInOrder(k *kernel.Builder, first, count kernel.Value, term func(i kernel.Value) kernel.Value) kernel.Value {
+	sum, strips := k.Var(first), count.Div(strip)
+	var loaded [strip]*kernel.Var
+	for i := range loaded {
+		loaded[i] = k.Var(k.Const(first.DType(), math.Copysign(0, -1))) // which changes no sum's bits
+	}
+	addLoaded := func() {
+		for _, v := range loaded {
+			sum.Set(sum.Get().Add(v.Get()))
+		}
+	}
+	k.For(0, strips, func(round kernel.Value) {
+		addLoaded()
+		for i, v := range loaded {
+			v.Set(term(round.Mul(strip).Add(i)))
+		}
 	})
+	addLoaded()
+	k.For(strips.Mul(strip), count, func(i kernel.Value) { sum.Set(sum.Get().Add(term(i))) })
+	return sum.Get()
 }
 
 // clamp returns the index below n that is nearest to i, which needs no check.
