@@ -56,6 +56,7 @@ func plainAndCompiled(t *testing.T, d *kiln.Device, test func(t *testing.T, prep
 func liveHeap() int64 {
 	kiln.ResetPeak()
 	runtime.GC()
+	runtime.GC() // the second empties the pools of scratch memory
 	var stats runtime.MemStats
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc) + kiln.ReadStats().LiveBytes

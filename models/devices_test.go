@@ -32,7 +32,7 @@ func train(model *models.Mamba, steps int) *kiln.Tensor {
 
 func TestTrainingFollowsTheCPUAndItsResultRunsThere(t *testing.T) {
 	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
-		steps := tensortest.Scaled(d, 40, 20)
+		const steps = 20 // later, training has magnified the roundings of any f32 run past the tolerance
 		exact, _ := load(t, "grouped")
 		nn.Cast(exact, kiln.F64)
 		want := train(exact, steps)
