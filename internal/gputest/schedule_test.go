@@ -102,6 +102,18 @@ func TestAllLanesUpdateOneElementOnce(t *testing.T) {
 	})
 }
 
+// The place is a vector here, though it is the same in every lane.
+func TestAllLanesUpdateAComputedPlaceOnce(t *testing.T) {
+	agree(t, []int{40}, func(k *kernel.Builder, in, out *kernel.Buffer) {
+		k.Each([]int{1}, func(kernel.Index) {
+			k.For(0, 40, func(i value) {
+				place := in.Load(i).And(7)
+				out.Store(out.Load(place).Add(in.Load(i)), place)
+			})
+		})
+	})
+}
+
 func TestTheLastLaneToScatterWins(t *testing.T) {
 	agree(t, []int{7, 100}, func(k *kernel.Builder, in, out *kernel.Buffer) {
 		k.Parallel([]int{7}, func(task kernel.Index) {

@@ -15,6 +15,7 @@ type waits struct {
 	inside             []bool // the instruction waits, or one in its body does
 	voted              []bool // an Any whose value is needed
 	diverges           []bool // an Int, or control flow, that may differ between subgroups
+	varies             []bool // a vector that was made from the lanes' numbers
 	anywhere           bool
 	ordersArguments    bool // some barrier is there for an argument's sake
 
@@ -26,9 +27,11 @@ func findWaits(k *ir.Kernel) *waits {
 	flags := func() []bool { return make([]bool, k.Count) }
 	w := &waits{
 		kernel: k, written: make([]bool, len(k.Buffers)),
-		before: flags(), afterRound: flags(), inside: flags(), voted: flags(), diverges: flags(),
+		before: flags(), afterRound: flags(), inside: flags(), voted: flags(), diverges: flags(), varies: flags(),
 	}
 	ir.Walk(k.Body, func(in *ir.Instr) {
+		w.varies[in.ID] = in.Op == ir.Lane || in.Op == ir.Load ||
+			in.Type != ir.Int && slices.ContainsFunc(in.Args, func(arg *ir.Instr) bool { return w.varies[arg.ID] })
 		if isStore(in) {
 			w.written[in.Buffer] = true
 		}
@@ -90,7 +93,10 @@ func (w *waits) accesses(body ...*ir.Instr) (found []*ir.Instr) {
 // earlier one. In an argument that is so only of what all lanes address at once,
 // and of ordered scatters. Other stores do not wait for their own earlier rounds.
 func (w *waits) conflict(earlier, later []*ir.Instr) bool {
-	common := func(in *ir.Instr) bool { return in.Op == ir.LoadOne || in.Op == ir.StoreOne || w.isOrderedScatter(in) }
+	common := func(in *ir.Instr) bool {
+		indexed := in.Op == ir.Gather || in.Op == ir.Scatter
+		return in.Op == ir.LoadOne || in.Op == ir.StoreOne || indexed && !w.varies[in.Args[1].ID] || w.isOrderedScatter(in)
+	}
 	return slices.ContainsFunc(later, func(b *ir.Instr) bool {
 		return slices.ContainsFunc(earlier, func(a *ir.Instr) bool {
 			if a == b && !w.isOrderedScatter(a) || a.Buffer != b.Buffer || !isStore(a) && !isStore(b) || a.Op == ir.StoreOne && b.Op == ir.StoreOne {
