@@ -36,7 +36,7 @@ const (
 func DefaultOptions() Options {
 	return Options{
 		Arch: "mamba2", Width: 128, Layers: 4, StateSize: 32, HeadWidth: 64,
-		Steps: 1000, Batch: 8, Length: 256, DType: kiln.F32,
+		Steps: 1500, Batch: 8, Length: 256, DType: kiln.F32,
 	}
 }
 
