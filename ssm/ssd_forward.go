@@ -42,34 +42,39 @@ func (ssdOp) Kernel(k *kernel.Builder, inputs, outputs []*kernel.Buffer) {
 // the state once, as it lies in memory.
 func ssdStep(k *kernel.Builder, in ssdOperands[kernel.Buffer], y, state *kernel.Buffer) {
 	s, dtype := ssdSizesOf(in.x.Shape(), in.b.Shape()), state.DType()
-	k.Parallel([]int{s.batch, s.heads}, func(at kernel.Index) {
-		sequence, token, head := at[0], k.Int(0), at[1]
+	rows := max(s.width, 1) // of a head's state, for each task
+	if k.OnGPU() {
+		rows = 1 // a few heads could not fill the card
+	}
+	k.Parallel([]int{s.batch, s.heads, ceilDiv(s.width, rows)}, func(at kernel.Index) {
+		sequence, token, head, top := at[0], k.Int(0), at[1], at[2].Mul(rows)
 		group := head.Div(s.headsPerGroup())
-		stage := func(from *kernel.Buffer, which kernel.Value) *kernel.Buffer {
-			row := k.Local(dtype, from.Dim(3))
-			k.Across(from.Dim(3), func(i kernel.Value) { row.Store(from.Load(sequence, token, which, i), i) })
+		stage := func(from *kernel.Buffer, which, first kernel.Value, count int) *kernel.Buffer {
+			row := k.Local(dtype, count)
+			k.Across(count, func(i kernel.Value) { row.Store(from.Load(sequence, token, which, first.Add(i)), i) })
 			return row
 		}
-		x, b, c, read := stage(in.x, head), stage(in.b, group), stage(in.c, group), k.Local(dtype, s.width)
+		x, read := stage(in.x, head, top, rows), k.Local(dtype, rows)
+		b, c := stage(in.b, group, k.Int(0), s.size), stage(in.c, group, k.Int(0), s.size)
 		decay := decayOf(in.logDecay.Load(sequence, token, head).Cast(dtype))
 		dt := in.dt.Load(sequence, token, head).Cast(dtype)
-		k.For(0, s.width, func(p kernel.Value) {
+		k.For(0, rows, func(p kernel.Value) {
 			weight := x.Load(p).Mul(dt)
 			read.Store(k.Fold(s.size, k.Const(dtype, 0), addValues, func(n kernel.Value) kernel.Value {
 				h := b.Load(n).Mul(weight)
 				if in.state != nil {
-					h = in.state.Load(sequence, head, p, n).Cast(dtype).MulAdd(decay, h)
+					h = in.state.Load(sequence, head, top.Add(p), n).Cast(dtype).MulAdd(decay, h)
 				}
-				state.Store(h, sequence, head, p, n)
+				state.Store(h, sequence, head, top.Add(p), n)
 				return h.Mul(c.Load(n))
 			}), p)
 		})
-		k.Across(s.width, func(p kernel.Value) {
+		k.Across(rows, func(p kernel.Value) {
 			sum := read.Load(p)
 			if in.d != nil {
 				sum = x.Load(p).MulAdd(in.d.Load(head).Cast(dtype), sum)
 			}
-			y.Store(sum, sequence, token, head, p)
+			y.Store(sum, sequence, token, head, top.Add(p))
 		})
 	})
 }
