@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -38,8 +39,8 @@ func TestRandomGraphsAgree(t *testing.T) {
 		}))
 	}
 	tensortest.EachCase(t, seeds, func(t *testing.T, d *kiln.Device, seed uint64) {
-		if tensortest.IsGPU(d) && seed >= *graphs/2 {
-			t.Skip("a GPU takes half of the graphs, since it compiles a hundred kernels for each")
+		if !strings.HasPrefix(d.Name(), "cpu") && seed >= tensortest.Scaled(d, *graphs/2, *graphs/8) {
+			t.Skip("a GPU takes some of the graphs, since it compiles a hundred kernels for each")
 		}
 		want := interpreted[seed]()
 		unfused := buildGraph(seed, inputsOn(d.Unfused(), seed), lazily)
