@@ -77,7 +77,7 @@ func New(device *kiln.Device, o Options) (*Benchmark, error) {
 		o.Shape = c.Shape
 	}
 	switch {
-	case len(o.Shape) != len(c.Shape) || slices.Min(o.Shape) < 1:
+	case len(o.Shape) < len(c.Shape) || len(o.Shape) > len(c.Shape)+c.optional || slices.Min(o.Shape) < 1:
 		return nil, fmt.Errorf("the --shape of %s is %s, all positive; got %v", c.Name, c.Axes, o.Shape)
 	case o.Mode != "forward" && o.Mode != "train":
 		return nil, fmt.Errorf("--mode is %q, but must be forward or train", o.Mode)

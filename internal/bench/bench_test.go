@@ -20,6 +20,8 @@ func TestTrainModeReturnsEveryGradient(t *testing.T) {
 		{"matmul", []int{2, 3, 5}, []int{10, 6, 15}},
 		{"rmsnorm", []int{3, 5}, []int{15, 15, 5}},
 		{"ssd", []int{1, 5, 2, 3, 4}, []int{30, 30, 10, 10, 20, 20, 2}},
+		{"ssd", []int{1, 5, 2, 3, 4, 2, 9}, []int{30, 30, 10, 10, 40, 40, 2}},
+		{"mamba2", []int{1, 5, 32, 4, 32, 2, 9}, []int{146 * 32, 80 * 4, 80, 2, 2, 2, 64, 32 * 64, 5 * 32, 1}},
 		{"mamba2", []int{1, 5, 32, 4}, []int{137 * 32, 72 * 4, 72, 1, 1, 1, 64, 32 * 64, 5 * 32, 1}},
 	} {
 		b, err := New(device, Options{Case: c.name, Shape: c.shape, Mode: "train", DType: kiln.F32})

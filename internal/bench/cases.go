@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"math"
 	"slices"
 
 	"github.com/kiln/kiln"
@@ -15,6 +16,7 @@ type Case struct {
 	Shape       []int  // the default
 
 	build       func(setup) workload
+	optional    int // how many numbers may follow those of the default shape
 	forwardOnly bool
 	quantizable bool
 }
@@ -28,9 +30,9 @@ var Cases = []Case{
 	{Name: "batchnorm", About: "batch normalisation by the batch's statistics", Axes: "N,C,H,W", Shape: []int{32, 64, 56, 56}, build: batchNorm},
 	{Name: "pool", About: "adaptive average pooling", Axes: "N,C,H,W,outH,outW", Shape: []int{32, 64, 56, 56, 10, 10}, build: adaptivePool},
 	{Name: "maxpool", About: "max pooling", Axes: "N,C,H,W,size,stride", Shape: []int{8, 64, 112, 112, 3, 2}, build: maxPool},
-	{Name: "ssd", About: "Mamba-2's scan", Axes: "B,T,heads,head width,state", Shape: []int{2, 1024, 24, 64, 128}, build: ssd},
+	{Name: "ssd", About: "Mamba-2's scan", Axes: "B,T,heads,head width,state[,groups[,mean packed length]]", Shape: []int{2, 1024, 24, 64, 128}, optional: 2, build: ssd},
 	{Name: "mamba1", About: "one Mamba-1 block", Axes: "B,T,d_model,state", Shape: []int{2, 256, 256, 16}, build: mamba1},
-	{Name: "mamba2", About: "one Mamba-2 block", Axes: "B,T,d_model,state", Shape: []int{2, 256, 256, 64}, build: mamba2},
+	{Name: "mamba2", About: "one Mamba-2 block", Axes: "B,T,d_model,state[,head width[,groups[,mean packed length]]]", Shape: []int{2, 256, 256, 64}, optional: 3, build: mamba2},
 	{Name: "mamba3", About: "one Mamba-3 block", Axes: "B,T,d_model,state", Shape: []int{2, 256, 256, 64}, build: mamba3(false)},
 	{Name: "mamba3-mimo", About: "one Mamba-3 block of rank 4", Axes: "B,T,d_model,state", Shape: []int{2, 256, 256, 64}, build: mamba3(true)},
 	{Name: "attention", About: "causal attention", Axes: attentionAxes, Shape: []int{2, 1024, 12, 12, 64}, build: attention(true)},
@@ -71,6 +73,23 @@ type setup struct {
 
 func (s setup) normal(shape ...int) *kiln.Tensor { return s.Normal(s.dtype, shape...) }
 
+// sizeOr returns a number of the shape that may have been left out.
+func (s setup) sizeOr(axis, otherwise int) int {
+	if axis < len(s.shape) {
+		return s.shape[axis]
+	}
+	return otherwise
+}
+
+// starts marks random tokens [B, T] as the first of packed sequences, whose mean length is the given
+// number of the shape. Without that number it returns nil.
+func (s setup) starts(axis int) *kiln.Tensor {
+	if axis >= len(s.shape) {
+		return nil
+	}
+	return s.Uniform(kiln.F32, s.shape[:2]...).Less(1 / float64(s.shape[axis]))
+}
+
 // prepare gives a module's weights the case's dtype and device.
 func (s setup) prepare(module any) {
 	nn.Cast(module, s.dtype)
@@ -108,7 +127,7 @@ func matmul(s setup) workload {
 }
 
 func ssd(s setup) workload {
-	batch, length, heads, state := s.shape[0], s.shape[1], s.shape[2], s.shape[4]
+	batch, length, heads, state, groups := s.shape[0], s.shape[1], s.shape[2], s.shape[4], s.sizeOr(5, 1)
 	wide := kiln.F32
 	if s.dtype == kiln.F64 {
 		wide = kiln.F64
@@ -118,19 +137,30 @@ func ssd(s setup) workload {
 		return y
 	}
 	dt, logDecay := s.Uniform(wide, batch, length, heads).Mul(0.1), s.Uniform(wide, batch, length, heads).Mul(-0.5)
-	return s.function(scan, s.normal(s.shape[:4]...), dt, logDecay, s.normal(batch, length, 1, state), s.normal(batch, length, 1, state), s.normal(heads))
+	if starts := s.starts(6); starts != nil {
+		logDecay = kiln.Where(starts.ExpandDims(2), math.Inf(-1), logDecay)
+	}
+	return s.function(scan, s.normal(s.shape[:4]...), dt, logDecay, s.normal(batch, length, groups, state), s.normal(batch, length, groups, state), s.normal(heads))
 }
 
 func mamba2(s setup) workload {
 	config := ssm.DefaultMamba2Config(s.shape[2])
-	config.StateSize = s.shape[3]
-	return s.mixer(ssm.NewMamba2(s.Scope, config))
+	config.StateSize, config.HeadWidth, config.Groups = s.shape[3], s.sizeOr(4, config.HeadWidth), s.sizeOr(5, config.Groups)
+	return s.packedMixer(ssm.NewMamba2(s.Scope, config), s.starts(6))
 }
 
 // mixer makes a workload of a block, whose input has the first three numbers of the shape.
-func (s setup) mixer(block nn.Mixer) workload {
+func (s setup) mixer(block nn.Mixer) workload { return s.packedMixer(block, nil) }
+
+// packedMixer is mixer for sequences that begin at starts, unless that is nil.
+func (s setup) packedMixer(block nn.Mixer, starts *kiln.Tensor) workload {
+	if starts != nil {
+		if err := kiln.Eval(starts); err != nil {
+			panic(err)
+		}
+	}
 	return s.module(block, s.shape[:3], func(s *kiln.Scope, u *kiln.Tensor) *kiln.Tensor {
-		y, _ := block.Forward(s, u, nil, nn.Layout{})
+		y, _ := block.Forward(s, u, nil, nn.Layout{Starts: starts})
 		return y
 	})
 }
