@@ -1,8 +1,6 @@
 """The cases of `kiln bench`, and the training run of `kiln train`, in PyTorch and JAX."""
 
 import ctypes
-import json
-import math
 import platform
 import statistics
 import time
@@ -11,7 +9,6 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, product
 from pathlib import Path
-from typing import Any
 
 import jax
 import torch
@@ -22,8 +19,7 @@ import torch_mamba3
 import torch_norms
 import torch_recurrent
 import torch_training
-from safetensors import safe_open
-from safetensors.torch import load_file
+from exported_run import ExportedRun
 from torch import Tensor
 from torch_mamba import Tuning
 
@@ -200,10 +196,7 @@ class Trainer:
     """Repeats the run that `kiln train --export` described: the same weights, batches and optimiser."""
 
     def __init__(self, exported: Path, compiled: bool, tuning: Tuning) -> None:
-        with safe_open(exported, "pt") as file:
-            self.recipe = json.loads(file.metadata()["recipe"])
-        self.initial = load_file(exported)
-        self.batches = self.initial.pop("batches").long()
+        self.run = ExportedRun(exported)
         self.name = torch_name(compiled, tuning)
         self.loss = maybe_compile(
             lambda w, tokens: torch_mamba.language_model_loss(w, tokens, tuning), compiled
@@ -211,32 +204,12 @@ class Trainer:
         self.restart()
 
     def restart(self) -> None:
-        self.weights = {name: t.clone().requires_grad_() for name, t in self.initial.items()}
-        groups: list[dict[str, Any]] = [
-            {"params": [t for t in self.weights.values() if t.dim() > 1]},
-            {"params": [t for t in self.weights.values() if t.dim() == 1], "weight_decay": 0},
-        ]
-        r = self.recipe
-        self.optimizer = torch.optim.AdamW(
-            groups, r["rate"], r["betas"], weight_decay=r["weight_decay"], fused=True
-        )
-        self.schedule = torch.optim.lr_scheduler.LambdaLR(self.optimizer, self.rate_factor)
-
-    def rate_factor(self, step: int) -> float:
-        warmup, floor = int(self.recipe["warmup"]), float(self.recipe["floor"])
-        if step < warmup:
-            return (step + 1) / warmup
-        progress = (step - warmup) / max(1, len(self.batches) - warmup)
-        return floor + (1 - floor) * (1 + math.cos(math.pi * progress)) / 2
+        self.weights = {name: t.clone().requires_grad_() for name, t in self.run.weights.items()}
+        self.optimizer = self.run.optimizer(self.weights.values())
 
     def step(self, index: int = 0) -> float:
-        loss = self.loss(self.weights, self.batches[index])
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(self.weights.values(), self.recipe["max_grad_norm"], foreach=True)
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        self.schedule.step()
-        return loss.item()
+        self.run.set_rate(self.optimizer, index)
+        return self.run.descend(self.optimizer, self.loss(self.weights, self.run.batches[index])).item()
 
     def working_bytes(self) -> int:
         """The allocator's peak during a warm step, beyond weights, gradients, optimiser state and data."""
@@ -252,9 +225,9 @@ class Trainer:
         working_bytes = self.working_bytes()
         self.restart()
         start = time.perf_counter()
-        losses = [self.step(index) for index in range(len(self.batches))]
+        losses = [self.step(index) for index in range(len(self.run.batches))]
         return TrainingRun(
-            self.batches[..., 1:].numel() / (time.perf_counter() - start), losses, working_bytes
+            self.run.batches[..., 1:].numel() / (time.perf_counter() - start), losses, working_bytes
         )
 
 

@@ -199,7 +199,7 @@ func TestResumedRunHasTheSameBytes(t *testing.T) {
 
 func TestEachArchitectureLearns(t *testing.T) {
 	workspace(t)
-	for _, arch := range []string{"mamba1", "mamba2", "mamba3", "transformer"} {
+	for _, arch := range []string{"mamba1", "mamba2", "mamba3", "transformer", "gpt2"} {
 		succeed(t, train+"--steps 1 --out start-"+arch+" --arch "+arch)
 		succeed(t, train+"--steps 30 --lr 8e-3 --out "+arch+" --arch "+arch)
 		before, after := result[lm.Score](t, "eval start-"+arch+" text"), result[lm.Score](t, "eval "+arch+" text")

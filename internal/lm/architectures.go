@@ -28,13 +28,21 @@ var architectures = map[string]func(o Options) models.Config{
 		mixer.StateSize, mixer.HeadWidth = o.StateSize, o.HeadWidth
 		return models.DefaultMambaConfig(mixer, o.Layers, o.Vocabulary)
 	},
+	"gpt2": func(o Options) models.Config {
+		c := models.DefaultGPT2Config()
+		c.Width, c.Layers, c.Heads, c.VocabSize, c.Context = o.Width, o.Layers, o.heads(), o.Vocabulary, o.Length
+		c.EmbeddingDropout, c.AttentionDropout, c.ResidualDropout = 0, 0, 0
+		return c
+	},
 	"transformer": func(o Options) models.Config {
-		c := models.DefaultLlamaConfig(o.Width, o.Layers, max(o.Width/max(o.HeadWidth, 1), 1), o.Vocabulary)
+		c := models.DefaultLlamaConfig(o.Width, o.Layers, o.heads(), o.Vocabulary)
 		c.HeadWidth, c.Context, c.TieEmbeddings = o.HeadWidth, o.Length, true
 		c.InitDeviation = math.Sqrt(0.4 / float64(o.Width)) // the usual 0.02 at a width of 1,000
 		return c
 	},
 }
+
+func (o Options) heads() int { return max(o.Width/max(o.HeadWidth, 1), 1) }
 
 // Architectures lists the values of --arch.
 func Architectures() string { return strings.Join(slices.Sorted(maps.Keys(architectures)), ", ") }

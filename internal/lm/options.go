@@ -102,7 +102,7 @@ func (o Options) recipe() recipe {
 	case o.Rate != 0:
 	case o.From != "":
 		r.Rate = FineTuningRate
-	case o.Arch == "transformer":
+	case o.Arch == "transformer" || o.Arch == "gpt2":
 		r.Rate = NewTransformerRate
 	default:
 		r.Rate = NewModelRate
