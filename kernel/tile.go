@@ -1,7 +1,6 @@
 package kernel
 
 import (
-	"math"
 	"slices"
 
 	"github.com/kiln/kiln/internal/ir"
@@ -200,14 +199,4 @@ func (t *Tile) Store(to Matrix) {
 			}
 		}
 	})
-}
-
-// RoughExp is Exp for a result that will be rounded to 16 bits. Where there are
-// tensor cores it is far faster, has a relative error of up to 2^-16 in F32,
-// and gives zero for a subnormal number.
-func (v Value) RoughExp() Value {
-	if v.dtype != F32 || !v.k.HasTensorCores() {
-		return v.Exp()
-	}
-	return v.Mul(math.Log2E).apply(ir.RoughExp2, 0)
 }

@@ -207,19 +207,34 @@ func TestTheInterpreterShowsWhatIsNotWaitedFor(t *testing.T) {
 	}
 }
 
-func TestRoughExp(t *testing.T) {
+func TestRoughFunctions(t *testing.T) {
+	functions := []struct {
+		name  string
+		rough func(kernel.Value) kernel.Value
+		exact func(float64) float64
+	}{
+		{"exp", kernel.Value.RoughExp, math.Exp},
+		{"exp2", kernel.Value.RoughExp2, math.Exp2},
+		{"sigmoid", kernel.Value.RoughSigmoid, func(x float64) float64 { return 1 / (1 + math.Exp(-x)) }},
+		{"softplus", kernel.Value.RoughSoftplus, func(x float64) float64 { return math.Log1p(math.Exp(x)) }},
+	}
 	eachGPU(t, func(t *testing.T, d device.Device) {
-		x, got := make([]float32, 320), make([]float32, 320)
+		x, got := make([]float32, 320), make([]float32, 320*len(functions))
 		for i := range x {
 			x[i] = 0.53*float32(i) - 85
 		}
 		x[0] = float32(math.Inf(-1))
 		err := kerneltest.Run(t, d, func(k *kernel.Builder, args []*kernel.Buffer) {
-			k.Each(args[0].Shape(), func(at kernel.Index) { args[1].Store(args[0].Load(at...).RoughExp(), at...) })
-		}, kerneltest.In(kernel.F32, x, len(x)), kerneltest.Out(kernel.F32, got, len(x)))
-		for i := range x {
-			if want := math.Exp(float64(x[i])); err != nil || !(math.Abs(float64(got[i])-want) <= want*0x1p-16) {
-				t.Fatalf("exp(%v) = %v, %v; want %v", x[i], got[i], err, want)
+			k.Each(args[0].Shape(), func(at kernel.Index) {
+				for n, f := range functions {
+					args[1].Store(f.rough(args[0].Load(at...)), k.Int(n), at[0])
+				}
+			})
+		}, kerneltest.In(kernel.F32, x, len(x)), kerneltest.Out(kernel.F32, got, len(functions), len(x)))
+		for i, y := range got {
+			f, x := functions[i/len(x)], x[i%len(x)]
+			if want := f.exact(float64(x)); err != nil || !(math.Abs(float64(y)-want) <= want*0x1p-16) {
+				t.Fatalf("%s(%v) = %v, %v; want %v", f.name, x, y, err, want)
 			}
 		}
 	})

@@ -60,6 +60,7 @@ var expressions = map[ir.Op]expression{
 
 	ir.PackF16:      format("pack_f16(%s, %s)"),
 	ir.RoughExp2:    format("rough_exp2(%s)"),
+	ir.RoughInverse: format("rough_inverse(%s)"),
 	ir.RoughSin:     format("__sinf(%s)"),
 	ir.RoughCos:     format("__cosf(%s)"),
 	ir.Join:         join,

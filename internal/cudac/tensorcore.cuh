@@ -14,6 +14,11 @@ INLINE f32 rough_exp2(f32 x) {
   return x;
 }
 
+INLINE f32 rough_inverse(f32 x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 #define PARTS(mode, q) mode(q.part[0]), mode(q.part[1]), mode(q.part[2]), mode(q.part[3])
 
 // Being volatile keeps it between the barriers and waits that order it after stores.

@@ -142,13 +142,14 @@ const (
 	// of row l/4: in one I32 if they have 16 bits, the first in the low half.
 	// The blocks of a 16×16 square are numbered down its left half, then its right.
 
-	Join      // (four I32 or F32) to Quad
-	Part      // (Quad) to I32 or F32: part number Imm
-	PackBF16  // (F32, F32) to I32: both rounded, the first in the low half
-	PackF16   // likewise
-	RoughExp2 // F32: 2 to that power within 2 ULP, or zero if it is subnormal
-	RoughSin  // F32: the sine, within 2^-20 from -π to π and less closely beyond
-	RoughCos  // likewise
+	Join         // (four I32 or F32) to Quad
+	Part         // (Quad) to I32 or F32: part number Imm
+	PackBF16     // (F32, F32) to I32: both rounded, the first in the low half
+	PackF16      // likewise
+	RoughExp2    // F32: 2 to that power within 2 ULP, or zero if it is subnormal
+	RoughInverse // F32: 1/x within 1 ULP, where subnormal numbers count as zero
+	RoughSin     // F32: the sine, within 2^-20 from -π to π and less closely beyond
+	RoughCos     // likewise
 	// MultiplyBF16 (a Quad, b0, b1 I32, c Quad) gives the Quad a·b + c, summed in
 	// any order. The square a has a block in each part, b0 and b1 are the left and
 	// right block of bᵀ, and c is an upper and a lower block of two F32s each.

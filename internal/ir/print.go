@@ -20,7 +20,7 @@ var opNames = [opCount]string{
 	Var: "var", Get: "get", Set: "set", Loop: "loop", Tasks: "tasks", If: "if", Fault: "fault",
 	Subgroup: "subgroup", Barrier: "barrier",
 	Join: "join", Part: "part", PackBF16: "packbf16", PackF16: "packf16", RoughExp2: "roughexp2",
-	RoughSin: "roughsin", RoughCos: "roughcos",
+	RoughInverse: "roughinverse", RoughSin: "roughsin", RoughCos: "roughcos",
 	MultiplyBF16: "multiplybf16", MultiplyF16: "multiplyf16", GatherQuad: "gatherquad", ScatterWords: "scatterwords",
 	LoadBlocks: "loadblocks", LoadBlocksTransposed: "loadblockst", Fetch: "fetch", Commit: "commit", Await: "await",
 }

@@ -76,7 +76,7 @@ var signatures = [opCount]signature{
 	Subgroup: takes(scalars), Barrier: takes(void),
 	Join: takes(quads, words, words, words, words), Part: takes(words, quads),
 	PackBF16: pack, PackF16: pack, MultiplyBF16: multiply, MultiplyF16: multiply,
-	RoughExp2: takes(1<<F32, same), RoughSin: takes(1<<F32, same), RoughCos: takes(1<<F32, same),
+	RoughExp2: takes(1<<F32, same), RoughInverse: takes(1<<F32, same), RoughSin: takes(1<<F32, same), RoughCos: takes(1<<F32, same),
 	LoadBlocks: loadBlocks, LoadBlocksTransposed: loadBlocks, GatherQuad: loadBlocks.orMasked(),
 	ScatterWords: takes(void, scalars, integers, 1<<I32|quads).orMasked(),
 	Fetch:        takes(void, scalars, integers, 1<<I32, masks).orMasked(),

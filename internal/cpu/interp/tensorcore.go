@@ -40,6 +40,9 @@ func (c *compiler) tensorStep(o operands) step {
 		return pack(o, func(x float32) uint16 { return float16.Fromfloat32(x).Bits() })
 	case ir.RoughExp2:
 		return eachLane(o, func(x float32) float32 { return choose(x < -126, 0, float32(math.Exp2(float64(x)))) })
+	case ir.RoughInverse:
+		flush := func(x float32) float32 { return choose(max(x, -x) < 0x1p-126, 0*x, x) }
+		return eachLane(o, func(x float32) float32 { return flush(1 / flush(x)) })
 	case ir.RoughSin:
 		return eachLane(o, func(x float32) float32 { return float32(math.Sin(float64(x))) })
 	case ir.RoughCos:
