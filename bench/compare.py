@@ -28,6 +28,7 @@ os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(Path.home() / ".cache/kiln/
 
 import peers
 import torch_conv
+import torch_setup
 import torch_training
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -231,7 +232,7 @@ def shaped(cases: Iterable[str], device: str) -> list[tuple[str, peers.Shape]]:
 
 def main() -> None:
     options = parse_options()
-    peers.configure(options.threads, keep_freed_memory=not options.stock_malloc)
+    torch_setup.configure(options.threads, keep_freed_memory=not options.stock_malloc)
     with tempfile.TemporaryDirectory() as folder:
         kiln = Kiln(Path(folder), options)
         versions = (peers if options.device == "cpu" else gpu_peers()).VERSIONS

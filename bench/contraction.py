@@ -24,6 +24,7 @@ from pathlib import Path
 import opt_einsum
 import peers
 import torch
+import torch_setup
 from compare import Kiln, heading, row
 
 Edge = Sequence[int]  # the tensors that share a label; if there is one, the result has it too
@@ -171,7 +172,7 @@ def main() -> None:
     add("--rounds", type=int, default=3)
     add("--seconds", type=float, default=0.5, help="spent timing each side in each round")
     options = parser.parse_args()
-    peers.configure(options.threads, keep_freed_memory=True)
+    torch_setup.configure(options.threads, keep_freed_memory=True)
     networks = {file.stem: Network(**json.loads(file.read_text())) for file in options.files}
     with tempfile.TemporaryDirectory() as folder:
         compare = compare_paths if options.paths else compare_times

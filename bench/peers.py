@@ -1,7 +1,5 @@
 """The cases of `kiln bench`, and the training run of `kiln train`, in PyTorch and JAX."""
 
-import ctypes
-import platform
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -35,18 +33,6 @@ DTYPES = {"f32": "float32", "f64": "float64", "bf16": "bfloat16", "f16": "float1
 class Peer:
     name: str
     run: Callable[[], object]
-
-
-def configure(threads: int, keep_freed_memory: bool) -> None:
-    """Sets up PyTorch as its tuning guide advises."""
-    torch.set_flush_denormal(True)
-    torch.set_num_threads(threads)
-    if keep_freed_memory and platform.libc_ver()[0] == "glibc":
-        # By default glibc returns each large tensor to the kernel, and the next one pays for page faults.
-        trim_threshold, mmap_max = -1, -4
-        libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 2**31 - 1)
-        libc.mallopt(mmap_max, 0)
 
 
 def median_ms(run: Callable[[], object], seconds: float) -> float:
