@@ -21,7 +21,7 @@ func TestANegativeAxisCountsFromTheEnd(t *testing.T) {
 
 		"ArgMax":           func(x tensor, axis int) tensor { return x.ArgMax(axis).Mul(x.Max(axis)) },
 		"Prod":             func(x tensor, axis int) tensor { return x.Prod(axis) },
-		"Std":              func(x tensor, axis int) tensor { return x.Std(0, axis) },
+		"Std":              func(x tensor, axis int) tensor { return x.Std(kiln.Population, axis) },
 		"CosineSimilarity": func(x tensor, axis int) tensor { return x.CosineSimilarity(x.Exp(), axis) },
 		"Quantile":         func(x tensor, axis int) tensor { return x.Quantile(axis, 0.25) },
 		"Sort":             func(x tensor, axis int) tensor { return first(x.Sort(axis, kiln.Ascending)) },

@@ -27,7 +27,7 @@ var complexFunctions = map[string]func(z, w, x *kiln.Tensor) *kiln.Tensor{
 		return z.Sum(0).Add(w.Mul(x).Mean()).Add(w.CumSum(1)).Add(z.Prod(1).ExpandDims(1))
 	},
 	"statistics": func(z, w, x *kiln.Tensor) *kiln.Tensor {
-		return z.Var(1, 1).Add(w.Std(1, 1)).Add(z.Mul(x).Norm(2, 1))
+		return z.Var(kiln.Sample, 1).Add(w.Std(kiln.Sample, 1)).Add(z.Mul(x).Norm(2, 1))
 	},
 	"matmul": func(z, w, x *kiln.Tensor) *kiln.Tensor {
 		return z.MatMul(w.T().Conj()).MatMul(x).MatMul(w.Index(0, 1))

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"strconv"
 
 	"github.com/x448/float16"
 
@@ -41,9 +42,9 @@ func ParseDType(name string) (DType, error) {
 	return 0, fmt.Errorf("unknown dtype %q; use f32, f64, bf16, f16, c64, c128, i32, i64, u8 or bool", name)
 }
 
-// Element is a Go type that matches a DType.
+// Element is a Go type that matches a DType. An int is I64, or I32 on a 32-bit processor.
 type Element interface {
-	bool | uint8 | int32 | int64 | float32 | float64 | complex64 | complex128
+	bool | uint8 | int32 | int64 | int | float32 | float64 | complex64 | complex128
 }
 
 func dtypeOf[T Element]() DType {
@@ -55,6 +56,11 @@ func dtypeOf[T Element]() DType {
 	case int32:
 		return I32
 	case int64:
+		return I64
+	case int:
+		if strconv.IntSize == 32 {
+			return I32
+		}
 		return I64
 	case float32:
 		return F32

@@ -199,7 +199,7 @@ func reduceOne(r reduction, t *Tensor) *Tensor {
 		t = t.Sum(r.summed...).Cast(t.DType())
 	}
 	if r.order != nil {
-		t = t.Transpose(r.order...)
+		t = t.Permute(r.order...)
 	}
 	return t
 }

@@ -325,7 +325,7 @@ func TestEinsumHasTheSameBitsHoweverItIsRun(t *testing.T) {
 			b := tensortest.OnHost(tensortest.Normal(r, e.shapes[1]...).Cast(kiln.F32))
 			want := tensortest.OnHost(kiln.Einsum(e.spec, a.To(d), b.To(d)))
 			tensortest.AtThreadCounts(d, []int{1, 3}, func(int) {
-				view := tensortest.OnHost(a.Transpose()).To(d).Transpose()
+				view := tensortest.OnHost(a.Permute()).To(d).Permute()
 				tensortest.Identical(t, "from a view", kiln.Einsum(e.spec, view, b.To(d)), want)
 			})
 			if !tensortest.IsGPU(d) { // a CPU's vectors are half as long in a kernel that has F64

@@ -132,5 +132,5 @@ func TestCumProdGradientAtZero(t *testing.T) {
 }
 
 func TestVarianceBesideALargeMean(t *testing.T) {
-	tensortest.Identical(t, "the variance", vectorOf[float32](10000, 10001, 10002, 10003).Var(0), kiln.Scalar(kiln.F32, 1.25))
+	tensortest.Identical(t, "the variance", vectorOf[float32](10000, 10001, 10002, 10003).Var(kiln.Population), kiln.Scalar(kiln.F32, 1.25))
 }

@@ -78,8 +78,8 @@ func (t *Tensor) OneHot(classes int) *Tensor {
 	return checked.ExpandDims(-1).Equal(Arange(I32, classes)).Cast(I64)
 }
 
-// NanToNum replaces NaN, +Inf and -Inf with the given numbers.
-func (t *Tensor) NanToNum(nan, positive, negative float64) *Tensor {
+// NaNToNum replaces NaN, +Inf and -Inf with the given numbers.
+func (t *Tensor) NaNToNum(nan, positive, negative float64) *Tensor {
 	if !t.notComplex("nantonum").DType().IsFloat() {
 		return t
 	}

@@ -65,7 +65,7 @@ func TestBadAxesAreMisuse(t *testing.T) {
 		words := []string{fmt.Sprint("axis ", axis), "f32[2 3]"}
 		requireMisuse(t, "expanddims", func() { x.ExpandDims(axis) }, words...)
 		requireMisuse(t, "squeeze", func() { x.Squeeze(axis) }, words...)
-		requireMisuse(t, "transpose", func() { x.Transpose(0, axis) }, words...)
+		requireMisuse(t, "permute", func() { x.Permute(0, axis) }, words...)
 		requireMisuse(t, "swapaxes", func() { x.SwapAxes(0, axis) }, words...)
 		requireMisuse(t, "slice", func() { x.Slice(axis, 0, 1) }, words...)
 		requireMisuse(t, "index", func() { x.Index(axis, 0) }, words...)
@@ -86,7 +86,7 @@ func TestBadAxesAreMisuse(t *testing.T) {
 	}
 	requireMisuse(t, "sum", func() { x.Sum(1, -1) }, "[1 -1]", "twice")
 	requireMisuse(t, "sum", func() { x.Sum().Sum(0) }, "f32[]")
-	requireMisuse(t, "transpose", func() { x.Transpose(1) }, "[1]", "f32[2 3]")
+	requireMisuse(t, "permute", func() { x.Permute(1) }, "[1]", "f32[2 3]")
 	requireMisuse(t, "transpose", func() { x.Reshape(6).T() }, "f32[6]")
 }
 

@@ -66,7 +66,7 @@ var opFunctions = map[string]any{
 }
 
 var opConstants = map[string]any{
-	"ascending": kiln.Ascending, "descending": kiln.Descending, "f32": kiln.F32,
+	"ascending": kiln.Ascending, "descending": kiln.Descending, "f32": kiln.F32, "sample": kiln.Sample, "population": kiln.Population,
 	"reflect": kiln.Reflect, "replicate": kiln.Replicate, "circular": kiln.Circular,
 }
 

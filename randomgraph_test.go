@@ -111,7 +111,7 @@ func (g *randomGraph) view(x *kiln.Tensor, axis int) *kiln.Tensor {
 	n := x.Dim(axis)
 	switch g.IntN(6) {
 	case 0:
-		return x.Transpose(g.Perm(x.Rank())...)
+		return x.Permute(g.Perm(x.Rank())...)
 	case 1:
 		from := g.IntN(n)
 		return x.Slice(axis, from, from+g.IntN(n-from+1))

@@ -31,7 +31,7 @@ func (t *Tensor) Unflatten(axis int, extents ...int) *Tensor {
 // MoveAxis gives an axis another number, and keeps the order of the rest.
 func (t *Tensor) MoveAxis(from, to int) *Tensor {
 	from, to = t.axis("moveaxis", from), t.axis("moveaxis", to)
-	return t.Transpose(slices.Insert(slices.Delete(ints.UpTo(t.Rank()), from, from+1), to, from)...)
+	return t.Permute(slices.Insert(slices.Delete(ints.UpTo(t.Rank()), from, from+1), to, from)...)
 }
 
 // SliceStep returns t[from:to:step] along an axis, as NumPy does, except that a

@@ -6,10 +6,19 @@ import (
 	"github.com/kiln/kiln/internal/errs"
 )
 
+// Correction says what a variance of n elements divides by. It is no number, so
+// that it cannot be taken for an axis.
+type Correction bool
+
+// The corrections.
+const (
+	Population Correction = false // n, as in NumPy
+	Sample     Correction = true  // n-1, as in PyTorch
+)
+
 // Var returns the variance along the axes, or along all if none is given, and
-// drops them. It divides by the number of elements less the correction, which
-// is 1 by default in PyTorch and 0 in NumPy.
-func (t *Tensor) Var(correction int, axes ...int) *Tensor {
+// drops them.
+func (t *Tensor) Var(correction Correction, axes ...int) *Tensor {
 	if t.given("var").DType().IsComplex() {
 		return t.Real().Var(correction, axes...).Add(t.Imag().Var(correction, axes...))
 	}
@@ -17,7 +26,7 @@ func (t *Tensor) Var(correction int, axes ...int) *Tensor {
 }
 
 // Std returns the square root of Var. Where that is zero, so is the gradient.
-func (t *Tensor) Std(correction int, axes ...int) *Tensor {
+func (t *Tensor) Std(correction Correction, axes ...int) *Tensor {
 	if t.given("std").DType().IsComplex() {
 		return t.Var(correction, axes...).root(2)
 	}
@@ -25,10 +34,14 @@ func (t *Tensor) Std(correction int, axes ...int) *Tensor {
 }
 
 // variance takes two passes, since one cancels when the mean is large.
-func (t *Tensor) variance(op string, correction int, axes []int) *Tensor {
+func (t *Tensor) variance(op string, correction Correction, axes []int) *Tensor {
 	axes = t.chosenAxes(op, axes)
 	deviation := t.Sub(t.Mean(axes...).Reshape(t.keptShape(axes)...))
-	return deviation.Square().Sum(axes...).Div(max(t.count(axes)-correction, 0))
+	n := t.count(axes)
+	if correction == Sample && n > 0 {
+		n--
+	}
+	return deviation.Square().Sum(axes...).Div(n)
 }
 
 // root returns the p-th root, with no gradient at zero instead of an infinite one.

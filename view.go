@@ -75,17 +75,17 @@ func (t *Tensor) Squeeze(axis int) *Tensor {
 	return t.Reshape(t.shapeWith(axis)...)
 }
 
-// Transpose reorders the axes: axis i of the result is axes[i] of t. With no
-// axes it reverses them.
-func (t *Tensor) Transpose(axes ...int) *Tensor {
-	rank := t.given("transpose").Rank()
+// Permute reorders the axes, as NumPy's transpose does: axis i of the result is
+// axes[i] of t. With no axes it reverses them. To exchange two, use SwapAxes or T.
+func (t *Tensor) Permute(axes ...int) *Tensor {
+	rank := t.given("permute").Rank()
 	order, inverse, shape := ints.UpTo(rank), make([]int, rank), make([]int, rank)
 	slices.Reverse(order)
 	if len(axes) > 0 {
-		order = t.distinctAxes("transpose", axes)
+		order = t.distinctAxes("permute", axes)
 	}
 	if len(order) != rank {
-		panic(errs.New("transpose", "%v does not name each axis of %s", axes, t.describe()))
+		panic(errs.New("permute", "%v does not name each axis of %s", axes, t.describe()))
 	}
 	if slices.IsSorted(order) {
 		return t
@@ -102,10 +102,10 @@ func (t *Tensor) Transpose(axes ...int) *Tensor {
 			from[axis] = at[i]
 		}
 		return from
-	}, func(g *Tensor) *Tensor { return g.Transpose(inverse...) })
+	}, func(g *Tensor) *Tensor { return g.Permute(inverse...) })
 }
 
-// transposeOf returns x if t is known to be x.Transpose(order...).
+// transposeOf returns x if t is known to be x.Permute(order...).
 func (t *Tensor) transposeOf(order []int) *Tensor {
 	if op := t.n.Op(); op != nil && op.Kind == graph.View && op.Name == "transpose" && slices.Equal(op.Params, order) {
 		return tensorOf(op.Inputs[0])
@@ -132,7 +132,7 @@ func (t *Tensor) distinctAxes(op string, axes []int) []int {
 // SwapAxes exchanges two axes.
 func (t *Tensor) SwapAxes(a, b int) *Tensor {
 	a, b = t.axis("swapaxes", a), t.axis("swapaxes", b)
-	return t.Transpose(swappedOrder(t.Rank(), a, b)...)
+	return t.Permute(swappedOrder(t.Rank(), a, b)...)
 }
 
 // T exchanges the last two axes.

@@ -53,11 +53,17 @@ func (a Array) Shape() []int { return slices.Clone(a.shape) }
 func (a Array) String() string { return fmt.Sprintf("%v%v", a.dtype, a.shape) }
 
 var dtypes = [...]kiln.DType{
-	reflect.Bool: kiln.Bool, reflect.Uint8: kiln.U8, reflect.Int32: kiln.I32, reflect.Int64: kiln.I64,
+	reflect.Bool: kiln.Bool, reflect.Uint8: kiln.U8, reflect.Int32: kiln.I32, reflect.Int64: kiln.I64, reflect.Int: kiln.I64,
 	reflect.Float32: kiln.F32, reflect.Float64: kiln.F64, reflect.Complex64: kiln.C64, reflect.Complex128: kiln.C128,
 }
 
-func dtypeOf[T kiln.Element]() kiln.DType { return dtypes[reflect.TypeFor[T]().Kind()] }
+func dtypeOf[T kiln.Element]() kiln.DType {
+	t := reflect.TypeFor[T]()
+	if t.Kind() == reflect.Int && t.Bits() == 32 {
+		return kiln.I32
+	}
+	return dtypes[t.Kind()]
+}
 
 func bytesOf[T kiln.Element](values []T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*dtypeOf[T]().Size())

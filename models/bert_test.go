@@ -70,7 +70,7 @@ func withTensorNames(t *testing.T, folder string, rename func(string) []string) 
 			tensors[name] = tensor
 		}
 	}
-	golden.Must(t, tensorio.Safetensors{Tensors: tensors}.Write(filepath.Join(dir, models.WeightsFile)))
+	golden.Must(t, tensorio.WriteSafetensors(filepath.Join(dir, models.WeightsFile), tensorio.Safetensors{Tensors: tensors}))
 	return dir
 }
 

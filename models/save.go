@@ -40,7 +40,7 @@ func saveFolder(dir string, c json.Marshaler, m any, storage Storage, text textF
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
-	if err := weights.Write(filepath.Join(dir, WeightsFile)); err != nil {
+	if err := tensorio.WriteSafetensors(filepath.Join(dir, WeightsFile), weights); err != nil {
 		return err
 	}
 	for name, data := range text.with(ConfigFile, append(config, '\n')) {

@@ -28,7 +28,7 @@ func (m *LanguageModel) SaveState(path string, state nn.State) error {
 	}); err != nil {
 		return err
 	}
-	return tensorio.Safetensors{Tensors: state, Metadata: metadata}.Write(path)
+	return tensorio.WriteSafetensors(path, tensorio.Safetensors{Tensors: state, Metadata: metadata})
 }
 
 // LoadState reads what [LanguageModel.SaveState] wrote. It refuses a file that is damaged, and one from

@@ -97,7 +97,7 @@ func (op convOp) byPatches(in []*kiln.Tensor) []*kiln.Tensor {
 		taps, positions = append(taps, axis), append(positions, axis+1)
 	}
 	depth := op.inputs * volume(op.extents(convW))
-	patches := x.Transpose(slices.Concat([]int{0, 1}, taps, positions)...).Reshape(op.batch, op.groups, depth, volume(op.extents(convY)))
+	patches := x.Permute(slices.Concat([]int{0, 1}, taps, positions)...).Reshape(op.batch, op.groups, depth, volume(op.extents(convY)))
 	y := in[convW].Reshape(op.groups, op.outputs, depth).MatMul(patches).Reshape(append([]int{op.batch, op.groups * op.outputs}, op.extents(convY)...)...)
 	for axis := 1; axis < op.channelAxis(); axis++ {
 		y = y.SwapAxes(axis, axis+1)

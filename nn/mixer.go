@@ -71,7 +71,7 @@ func (s State) Map(f func(*kiln.Tensor) *kiln.Tensor) State {
 }
 
 // Rows returns the state of some of the batch's sequences, which may be repeated.
-func (s State) Rows(rows ...int32) State {
+func (s State) Rows(rows ...int) State {
 	indices := kiln.FromSlice(rows, len(rows))
 	return s.Map(func(t *kiln.Tensor) *kiln.Tensor { return t.Take(0, indices) })
 }

@@ -21,9 +21,9 @@ func LayerNormalize(x, weight, bias *kiln.Tensor, eps float64) *kiln.Tensor {
 	return y
 }
 
-// GatedRMSNorm is Mamba-2's norm: [RMSNormalize] of x * silu(gate), or of x if the gate is nil,
+// GatedRMSNormalize is Mamba-2's norm: [RMSNormalize] of x * silu(gate), or of x if the gate is nil,
 // over each of groups equal runs of the last axis.
-func GatedRMSNorm(x, gate, weight *kiln.Tensor, groups int, eps float64) *kiln.Tensor {
+func GatedRMSNormalize(x, gate, weight *kiln.Tensor, groups int, eps float64) *kiln.Tensor {
 	y, _ := Norm{Weight: weight, Epsilon: eps, Groups: groups, Gate: gate}.Forward(x)
 	return y
 }

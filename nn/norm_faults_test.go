@@ -56,7 +56,7 @@ func TestNormsKeepTheVarianceBesideALargeMean(t *testing.T) {
 func TestGatedRMSNormWorksPerGroup(t *testing.T) {
 	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
 		x, ones := numbersOn(d, kiln.F32, 1, 1, 10, 10), kiln.Ones(kiln.F32, 4)
-		tensortest.Close(t, "y", nn.GatedRMSNorm(x, kiln.Full(kiln.F32, 20, 4), ones, 2, 1e-5), ones, 1e-6)
+		tensortest.Close(t, "y", nn.GatedRMSNormalize(x, kiln.Full(kiln.F32, 20, 4), ones, 2, 1e-5), ones, 1e-6)
 	})
 }
 
@@ -149,10 +149,10 @@ func TestNormMisuseIsNamed(t *testing.T) {
 		"not empty, but has shape []":            func() { rms.Forward(x.Sum()) },
 		"shape [2] when x has shape [6 2]":       func() { nn.RMSNormalize(x.T(), weight, nil, 1) },
 		"the bias is f32[1 6]":                   func() { nn.LayerNormalize(x, nil, weight.ExpandDims(0), 1) },
-		"the gate is f32[6]":                     func() { nn.GatedRMSNorm(x, weight, weight, 1, 1) },
+		"the gate is f32[6]":                     func() { nn.GatedRMSNormalize(x, weight, weight, 1, 1) },
 		"the residual is f32[6]":                 func() { rms.AddForward(x, weight) },
 		"the residual is nil":                    func() { rms.AddForward(x, nil) },
-		"into 4 equal groups":                    func() { nn.GatedRMSNorm(x, nil, weight, 4, 1) },
+		"into 4 equal groups":                    func() { nn.GatedRMSNormalize(x, nil, weight, 4, 1) },
 		"positive, but is 0":                     func() { nn.RMSNormalize(x, nil, nil, 0) },
 		"positive, but is -1":                    func() { nn.LayerNormalize(x, nil, nil, -1) },
 		"positive, but is NaN":                   func() { nn.GroupNormalize(x, nil, nil, 1, math.NaN()) },

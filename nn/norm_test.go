@@ -14,7 +14,7 @@ import (
 
 func ExampleGatedRMSNorm() {
 	x, weight := kiln.FromSlice([]float32{3, 4, 30, 40}), kiln.Ones(kiln.F32, 4)
-	fmt.Printf("%.3f\n", kiln.Values[float32](nn.GatedRMSNorm(x, nil, weight, 2, 1e-5)))
+	fmt.Printf("%.3f\n", kiln.Values[float32](nn.GatedRMSNormalize(x, nil, weight, 2, 1e-5)))
 	// Output: [0.849 1.131 0.849 1.131]
 }
 

@@ -7,8 +7,8 @@ import (
 	"github.com/kiln/kiln"
 )
 
-// RecurrentOptions configure an [LSTM] or a [GRU]. The zero value has PyTorch's defaults.
-type RecurrentOptions struct {
+// RecurrentConfig configure an [LSTM] or a [GRU]. The zero value has PyTorch's defaults.
+type RecurrentConfig struct {
 	Layers        int     // how many are stacked; 0 means 1
 	Bidirectional bool    // each layer also runs from the end, and puts those outputs after the others
 	Dropout       Dropout // of the output of each layer but the last
@@ -26,7 +26,7 @@ type recurrent struct {
 
 	cell          cellKind
 	input, hidden int
-	options       RecurrentOptions
+	options       RecurrentConfig
 }
 
 // LSTM is a stack of long short-term memory layers. The gates lie in its weights in the order input,
@@ -38,7 +38,7 @@ type LSTM struct{ recurrent }
 type LSTMState struct{ H, C *kiln.Tensor }
 
 // NewLSTM returns randomly initialised layers that map inputs of one width to outputs of another.
-func NewLSTM(s *kiln.Scope, input, hidden int, o RecurrentOptions) *LSTM {
+func NewLSTM(s *kiln.Scope, input, hidden int, o RecurrentConfig) *LSTM {
 	return &LSTM{newRecurrent(s, lstmKind, input, hidden, o)}
 }
 
@@ -56,7 +56,7 @@ func (l *LSTM) Forward(s *kiln.Scope, x *kiln.Tensor, state LSTMState, tokens *k
 type GRU struct{ recurrent }
 
 // NewGRU returns randomly initialised layers that map inputs of one width to outputs of another.
-func NewGRU(s *kiln.Scope, input, hidden int, o RecurrentOptions) *GRU {
+func NewGRU(s *kiln.Scope, input, hidden int, o RecurrentConfig) *GRU {
 	return &GRU{newRecurrent(s, gruKind, input, hidden, o)}
 }
 
@@ -66,7 +66,7 @@ func (g *GRU) Forward(s *kiln.Scope, x, state, tokens *kiln.Tensor) (y, last *ki
 	return y, states[0]
 }
 
-func newRecurrent(s *kiln.Scope, cell cellKind, input, hidden int, o RecurrentOptions) recurrent {
+func newRecurrent(s *kiln.Scope, cell cellKind, input, hidden int, o RecurrentConfig) recurrent {
 	switch op := "nn.New" + cell.name; {
 	case input < 1 || hidden < 1:
 		panic(kiln.Errorf(op, "the widths of the input and the state must be positive, not %d and %d", input, hidden))

@@ -16,7 +16,7 @@ import (
 // Encode a batch of two sequences, of 7 and 4 tokens, in both directions.
 func ExampleLSTM() {
 	s := kiln.NewScope(1)
-	lstm := nn.NewLSTM(s, 8, 16, nn.RecurrentOptions{Layers: 2, Bidirectional: true, BatchFirst: true})
+	lstm := nn.NewLSTM(s, 8, 16, nn.RecurrentConfig{Layers: 2, Bidirectional: true, BatchFirst: true})
 	y, state := lstm.Forward(s, s.Normal(kiln.F32, 2, 7, 8), nn.LSTMState{}, kiln.FromSlice([]int32{7, 4}))
 	fmt.Println(y.Shape(), state.H.Shape())
 	// Output: [2 7 32] [4 2 16]
@@ -27,7 +27,7 @@ type recurrentPass func(s *kiln.Scope, in golden.Vectors, tokens *kiln.Tensor) g
 
 var recurrentKinds = []string{"lstm", "gru"}
 
-func newRecurrent(kind string, input, hidden int, o nn.RecurrentOptions) (module any, pass recurrentPass) {
+func newRecurrent(kind string, input, hidden int, o nn.RecurrentConfig) (module any, pass recurrentPass) {
 	if kind == "gru" {
 		gru := nn.NewGRU(kiln.NewScope(0), input, hidden, o)
 		return gru, func(s *kiln.Scope, in golden.Vectors, tokens *kiln.Tensor) golden.Vectors {
@@ -47,12 +47,12 @@ func TestRecurrentLayersMatchPyTorch(t *testing.T) {
 	cases := []struct {
 		name          string
 		input, hidden int
-		options       nn.RecurrentOptions
+		options       nn.RecurrentConfig
 		lengths       *kiln.Tensor
 	}{
-		{"plain", 2, 19, nn.RecurrentOptions{}, nil},
-		{"stacked", 3, 4, nn.RecurrentOptions{Layers: 2, Bidirectional: true, BatchFirst: true, Dropout: 0.5}, kiln.FromSlice([]int64{2, 6, 1}).Cast(kiln.I32)},
-		{"step", 1, 2, nn.RecurrentOptions{NoBias: true}, nil},
+		{"plain", 2, 19, nn.RecurrentConfig{}, nil},
+		{"stacked", 3, 4, nn.RecurrentConfig{Layers: 2, Bidirectional: true, BatchFirst: true, Dropout: 0.5}, kiln.FromSlice([]int64{2, 6, 1}).Cast(kiln.I32)},
+		{"step", 1, 2, nn.RecurrentConfig{NoBias: true}, nil},
 	}
 	golden.EachPrecision(t, func(t *testing.T, d *kiln.Device, dtype kiln.DType, tolerance float64) {
 		if dtype == kiln.F64 {
@@ -94,7 +94,7 @@ func TestRecurrentLayersSkipPaddingAnywhere(t *testing.T) {
 	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
 		tensortest.SkipIfCompilerIsSlow(t, d)
 		for _, kind := range tensortest.Scaled(d, recurrentKinds, recurrentKinds[:1]) {
-			module, pass := newRecurrent(kind, 3, 5, nn.RecurrentOptions{Bidirectional: true})
+			module, pass := newRecurrent(kind, 3, 5, nn.RecurrentConfig{Bidirectional: true})
 			want := recurrentResults(kiln.NewScope(0), module, x, func(s *kiln.Scope, x *kiln.Tensor) golden.Vectors {
 				out := pass(s, golden.Vectors{"x": x.Take(0, tokens)}, nil)
 				out["y"] = kiln.Zeros(kiln.F32, 6, 1, 10).IndexAdd(0, tokens, out["y"])
@@ -117,7 +117,7 @@ func TestLargeRecurrentLayersMatchTheirDefinition(t *testing.T) {
 		}
 		tolerance := map[kiln.DType]float64{kiln.F32: 2e-5, kiln.BF16: 0.03}[precision]
 		for _, kind := range recurrentKinds {
-			module, pass := newRecurrent(kind, 5, 150, nn.RecurrentOptions{})
+			module, pass := newRecurrent(kind, 5, 150, nn.RecurrentConfig{})
 			x, run := kiln.NewScope(1).Normal(kiln.F32, 3, 53, 5), func(s *kiln.Scope, x *kiln.Tensor) golden.Vectors {
 				return pass(s, golden.Vectors{"x": x}, nil)
 			}
@@ -136,7 +136,7 @@ func TestLargeRecurrentLayersMatchTheirDefinition(t *testing.T) {
 func TestRecurrentLayersHaveSecondDerivatives(t *testing.T) {
 	r, lengths := rand.New(rand.NewPCG(1, 2)), kiln.FromSlice([]int32{3, 2})
 	for _, kind := range recurrentKinds {
-		module, pass := newRecurrent(kind, 2, 3, nn.RecurrentOptions{Bidirectional: true})
+		module, pass := newRecurrent(kind, 2, 3, nn.RecurrentConfig{Bidirectional: true})
 		nn.Cast(module, kiln.F64)
 		vars, s := nn.Params(module).Vars(), kiln.NewScope(0)
 		// Among the weights' gradients is that of the recurrence, so they are differentiated as well.
@@ -152,8 +152,8 @@ func TestRecurrentLayersHaveSecondDerivatives(t *testing.T) {
 func TestRecurrentDropoutActsBetweenLayers(t *testing.T) {
 	s := kiln.NewScope(0)
 	training, x := s.WithTraining(true), s.Normal(kiln.F32, 4, 2, 3)
-	two := nn.NewGRU(s, 3, 3, nn.RecurrentOptions{Layers: 2, Dropout: 1})
-	second := nn.NewGRU(s, 3, 3, nn.RecurrentOptions{Dropout: 1})
+	two := nn.NewGRU(s, 3, 3, nn.RecurrentConfig{Layers: 2, Dropout: 1})
+	second := nn.NewGRU(s, 3, 3, nn.RecurrentConfig{Dropout: 1})
 	for _, name := range []string{"weight_ih", "weight_hh", "bias_ih", "bias_hh"} {
 		second.RecurrentWeights[name+"_l0"] = two.RecurrentWeights[name+"_l1"]
 	}
@@ -164,7 +164,7 @@ func TestRecurrentDropoutActsBetweenLayers(t *testing.T) {
 
 func TestEmptySequencesKeepTheirState(t *testing.T) {
 	s := kiln.NewScope(0)
-	gru, h := nn.NewGRU(s, 3, 4, nn.RecurrentOptions{}), s.Normal(kiln.F32, 1, 2, 4)
+	gru, h := nn.NewGRU(s, 3, 4, nn.RecurrentConfig{}), s.Normal(kiln.F32, 1, 2, 4)
 	y, last := gru.Forward(s, kiln.Zeros(kiln.F32, 0, 2, 3), h, nil)
 	tensortest.Identical(t, "no outputs", y, kiln.Zeros(kiln.F32, 0, 2, 4))
 	tensortest.Identical(t, "the state after no steps", last, h)
@@ -176,7 +176,7 @@ func TestEmptySequencesKeepTheirState(t *testing.T) {
 }
 
 func TestARecurrentPlanDoesNotGrowWithTheLength(t *testing.T) {
-	lstm, s := nn.NewLSTM(kiln.NewScope(0), 3, 5, nn.RecurrentOptions{}), kiln.NewScope(0)
+	lstm, s := nn.NewLSTM(kiln.NewScope(0), 3, 5, nn.RecurrentConfig{}), kiln.NewScope(0)
 	plan := func(length int) (steps, launches int) {
 		x := kiln.Ones(kiln.F32, length, 2, 3)
 		_, grads := s.Grad(nn.Params(lstm).Vars(), func(s *kiln.Scope) *kiln.Tensor {
@@ -200,7 +200,7 @@ func TestRecurrentLayersCompileOnceForAllSizes(t *testing.T) {
 	tensortest.EachDeviceAlone(t, func(t *testing.T, d *kiln.Device) {
 		tensortest.SkipIfCompilerIsSlow(t, d)
 		s := kiln.NewScope(0)
-		lstm := nn.NewLSTM(s, 2, 19, nn.RecurrentOptions{})
+		lstm := nn.NewLSTM(s, 2, 19, nn.RecurrentConfig{})
 		golden.Must(t, nn.To(lstm, d))
 		tensortest.CompilesOnce(t, d, func(in []*kiln.Tensor) []*kiln.Tensor {
 			y, _ := lstm.Forward(s, in[0], nn.LSTMState{}, nil)
@@ -211,7 +211,7 @@ func TestRecurrentLayersCompileOnceForAllSizes(t *testing.T) {
 
 func TestRecurrentMisuseIsNamed(t *testing.T) {
 	s := kiln.NewScope(0)
-	gru, x := nn.NewGRU(s, 3, 4, nn.RecurrentOptions{}), kiln.Zeros(kiln.F32, 5, 2, 3)
+	gru, x := nn.NewGRU(s, 3, 4, nn.RecurrentConfig{}), kiln.Zeros(kiln.F32, 5, 2, 3)
 	fails := func(x, state, tokens *kiln.Tensor, phrases ...string) {
 		t.Helper()
 		golden.Fails(t, kiln.Try(func() {
@@ -224,6 +224,6 @@ func TestRecurrentMisuseIsNamed(t *testing.T) {
 	fails(x, kiln.Zeros(kiln.F32, 2, 4), nil, "[2 4]", "[1 2 4]")
 	fails(x, nil, kiln.Zeros(kiln.Bool, 2, 5), "[2 5]", "[5 2]")
 	fails(x, nil, kiln.FromSlice([]int32{1, 6}), "length")
-	golden.Fails(t, kiln.Try(func() { nn.NewLSTM(s, 3, 0, nn.RecurrentOptions{}) }), "nn.NewLSTM", "positive")
-	golden.Fails(t, kiln.Try(func() { nn.NewGRU(s, 3, 4, nn.RecurrentOptions{Dropout: 2}) }), "nn.NewGRU", "dropout")
+	golden.Fails(t, kiln.Try(func() { nn.NewLSTM(s, 3, 0, nn.RecurrentConfig{}) }), "nn.NewLSTM", "positive")
+	golden.Fails(t, kiln.Try(func() { nn.NewGRU(s, 3, 4, nn.RecurrentConfig{Dropout: 2}) }), "nn.NewGRU", "dropout")
 }

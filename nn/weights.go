@@ -16,7 +16,7 @@ import (
 func Save(path string, module any) error {
 	// PyTorch's loaders look for this entry; it says that weights are laid out as they expect.
 	metadata := map[string]string{"format": "pt"}
-	return tensorio.Safetensors{Tensors: Variables(module).Values(), Metadata: metadata}.Write(path)
+	return tensorio.WriteSafetensors(path, tensorio.Safetensors{Tensors: Variables(module).Values(), Metadata: metadata})
 }
 
 // Load sets a module's variables from a safetensors file, by the rules of [ParamList.Assign].

@@ -25,7 +25,7 @@ func TestMuonTakesOnlyHiddenMatrices(t *testing.T) {
 	if want := []string{"2.fc1.weight.0", "2.fc1.weight.1", "2.fc2.weight.0", "3.weight.0"}; !slices.Equal(got, want) {
 		t.Errorf("Muon updates %v, want %v", got, want)
 	}
-	gru := nn.Params(nn.NewGRU(s, 2, 5, nn.RecurrentOptions{NoBias: true}))
+	gru := nn.Params(nn.NewGRU(s, 2, 5, nn.RecurrentConfig{NoBias: true}))
 	if !slices.Equal(gru[0].Segments, nn.Hidden(5, 5, 5)) {
 		t.Errorf("%s has the segments %v, want one for each gate", gru[0].Name, gru[0].Segments)
 	}

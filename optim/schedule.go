@@ -12,10 +12,10 @@ import (
 type Schedule func(step *kiln.Tensor) *kiln.Tensor
 
 // Constant stays at 1.
-func Constant() Schedule { return Linear(1, 1, 0) }
+func Constant() Schedule { return Linear(0, 1, 1) }
 
 // Linear goes from one factor to another in some steps, and stays there.
-func Linear(from, to float64, steps int) Schedule {
+func Linear(steps int, from, to float64) Schedule {
 	requireSteps("optim.Linear", steps, 0)
 	return func(step *kiln.Tensor) *kiln.Tensor { return progress(step, float64(steps)).MulAdd(to-from, from) }
 }

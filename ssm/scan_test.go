@@ -172,7 +172,7 @@ func TestScanOfTransposedInputs(t *testing.T) {
 		tensortest.SkipIfCompilerIsSlow(t, d)
 		in := c.inputs()
 		stored := func(x *kiln.Tensor) *kiln.Tensor {
-			return tensortest.OnHost(x.Transpose(2, 0, 1)).To(d).Transpose(1, 2, 0)
+			return tensortest.OnHost(x.Permute(2, 0, 1)).To(d).Permute(1, 2, 0)
 		}
 		got, _ := ssm.Scan(stored(in[0]), stored(in[1]), ssm.ScanOptions{})
 		tensortest.Close(t, "h", got, c.call(in)[0], 1e-6)

@@ -23,7 +23,7 @@ func (op ssdOp) Define(inputs []*kiln.Tensor) []*kiln.Tensor {
 	// The zeros that fill the last chunk are tokens that leave the state alone.
 	inChunks := func(t *kiln.Tensor, columns int) *kiln.Tensor {
 		return t.Cast(dtype).Pad(1, 0, chunks*length-s.length).
-			Reshape(s.batch, chunks, length, s.groups, t.Dim(2)/s.groups, columns).Transpose(0, 3, 4, 1, 2, 5)
+			Reshape(s.batch, chunks, length, s.groups, t.Dim(2)/s.groups, columns).Permute(0, 3, 4, 1, 2, 5)
 	}
 	x, b, c := inChunks(in.x, s.width), inChunks(in.b, s.size), inChunks(in.c, s.size)
 	a, v := inChunks(in.logDecay, 1), x.Mul(inChunks(in.dt, 1))
@@ -45,7 +45,7 @@ func (op ssdOp) Define(inputs []*kiln.Tensor) []*kiln.Tensor {
 		mixing, v = kiln.Where(token.ExpandDims(1).Equal(token), inChunks(in.ownDt, 1), lambda.Mul(inChunks(in.dt, 1).T())), x
 	}
 	y := c.MatMul(b.T()).Mul(mixing).MatMul(v).Add(e.Mul(c.MatMul(states.Slice(3, 0, chunks).T())))
-	y = y.Transpose(0, 3, 4, 1, 2, 5).Reshape(s.batch, chunks*length, s.heads, s.width).Slice(1, 0, s.length)
+	y = y.Permute(0, 3, 4, 1, 2, 5).Reshape(s.batch, chunks*length, s.heads, s.width).Slice(1, 0, s.length)
 	if in.d != nil {
 		y = in.x.Cast(dtype).MulAdd(in.d.Cast(dtype).ExpandDims(-1), y)
 	}

@@ -82,7 +82,7 @@ func readArray(r io.Reader) (t *kiln.Tensor, err error) {
 	if err := kiln.Try(func() {
 		if t = kiln.Concat(0, runs...); array.Fortran {
 			slices.Reverse(array.Shape)
-			t = t.Reshape(array.Shape...).Transpose()
+			t = t.Reshape(array.Shape...).Permute()
 		} else {
 			t = t.Reshape(array.Shape...)
 		}
@@ -92,7 +92,7 @@ func readArray(r io.Reader) (t *kiln.Tensor, err error) {
 	return t, kiln.Eval(t)
 }
 
-// WriteNPY replaces the file at path as [Safetensors.Write] does. NumPy has no bf16, so that is
+// WriteNPY replaces the file at path as [WriteSafetensors] does. NumPy has no bf16, so that is
 // written as f32.
 func WriteNPY(path string, t *kiln.Tensor) error {
 	return replace(path, func(w io.Writer) error { return writeArray(w, t) })

@@ -132,9 +132,9 @@ func parseEntry(text []byte, body, fileSize int64) (*entry, error) {
 	}
 }
 
-// Write replaces the file at path. The data is synced before the file takes that name, so a crash
-// or an error leaves either the old file or the new one.
-func (f Safetensors) Write(path string) error {
+// WriteSafetensors replaces the file at path. The data is synced before the file takes that name, so
+// a crash or an error leaves either the old file or the new one.
+func WriteSafetensors(path string, f Safetensors) error {
 	if err := f.write(path); err != nil {
 		return fmt.Errorf("writing %s: %w", path, err)
 	}

@@ -22,7 +22,7 @@ func Example() {
 	path := filepath.Join(os.TempDir(), "kiln-example.safetensors")
 	defer os.Remove(path)
 	tensors := map[string]*kiln.Tensor{"weight": kiln.Arange(kiln.F32, 6).Reshape(2, 3)}
-	if err := (tensorio.Safetensors{Tensors: tensors}).Write(path); err != nil {
+	if err := tensorio.WriteSafetensors(path, tensorio.Safetensors{Tensors: tensors}); err != nil {
 		log.Fatal(err)
 	}
 	file, err := tensorio.ReadSafetensors(path)
@@ -34,14 +34,14 @@ func Example() {
 }
 
 func write(path string, t *kiln.Tensor) error {
-	return tensorio.Safetensors{Tensors: map[string]*kiln.Tensor{"t": t}}.Write(path)
+	return tensorio.WriteSafetensors(path, tensorio.Safetensors{Tensors: map[string]*kiln.Tensor{"t": t}})
 }
 
 func TestEveryDTypeIsReadAndWritten(t *testing.T) {
 	original, err := tensorio.ReadSafetensors(fromPython)
 	golden.Must(t, err)
 	path := filepath.Join(t.TempDir(), "copy.safetensors")
-	golden.Must(t, original.Write(path))
+	golden.Must(t, tensorio.WriteSafetensors(path, original))
 	copied, err := tensorio.ReadSafetensors(path)
 	golden.Must(t, err)
 

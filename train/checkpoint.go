@@ -108,7 +108,7 @@ func (s State) write(path string, at Progress) error {
 		return err
 	}
 	metadata := map[string]string{"format_version": formatVersion, "run": string(text), "checksum": checksum(string(text), tensors)}
-	return tensorio.Safetensors{Tensors: tensors, Metadata: metadata}.Write(path)
+	return tensorio.WriteSafetensors(path, tensorio.Safetensors{Tensors: tensors, Metadata: metadata})
 }
 
 func checksum(manifest string, tensors map[string]*kiln.Tensor) string {

@@ -95,7 +95,7 @@ func (c Config) withDefaults() Config {
 	c.Monitor = cmp.Or(c.Monitor, "loss")
 	c.SaveInterval = cmp.Or(c.SaveInterval, 15*time.Minute)
 	if c.Group == nil {
-		c.Group = Alone
+		c.Group = Alone()
 	}
 	if c.Group.Rank() != 0 {
 		c.Output = io.Discard

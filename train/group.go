@@ -21,8 +21,8 @@ type Group interface {
 	Broadcast(data []byte) ([]byte, error)
 }
 
-// Alone is the group of one process.
-var Alone Group = alone{}
+// Alone returns the group of one process.
+func Alone() Group { return alone{} }
 
 type alone struct{}
 

@@ -20,7 +20,7 @@ func mamba1(s setup) workload {
 }
 
 func lstm(s setup) workload {
-	layer := nn.NewLSTM(s.Scope, s.shape[2], s.shape[3], nn.RecurrentOptions{})
+	layer := nn.NewLSTM(s.Scope, s.shape[2], s.shape[3], nn.RecurrentConfig{})
 	return s.module(layer, s.shape[:3], func(s *kiln.Scope, x *kiln.Tensor) *kiln.Tensor {
 		y, _ := layer.Forward(s, x, nn.LSTMState{}, nil)
 		return y
@@ -28,7 +28,7 @@ func lstm(s setup) workload {
 }
 
 func gru(s setup) workload {
-	layer := nn.NewGRU(s.Scope, s.shape[2], s.shape[3], nn.RecurrentOptions{})
+	layer := nn.NewGRU(s.Scope, s.shape[2], s.shape[3], nn.RecurrentConfig{})
 	return s.module(layer, s.shape[:3], func(s *kiln.Scope, x *kiln.Tensor) *kiln.Tensor {
 		y, _ := layer.Forward(s, x, nil, nil)
 		return y

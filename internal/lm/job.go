@@ -141,5 +141,5 @@ func Export(ctx context.Context, path string, device *kiln.Device, o Options) er
 	if err != nil {
 		return err
 	}
-	return tensorio.Safetensors{Tensors: tensors, Metadata: map[string]string{"recipe": string(recipe)}}.Write(path)
+	return tensorio.WriteSafetensors(path, tensorio.Safetensors{Tensors: tensors, Metadata: map[string]string{"recipe": string(recipe)}})
 }

@@ -42,7 +42,7 @@ type Summary struct {
 // left as it was. Only rank 0 prints, calls onStep (which may be nil) and draws a sample.
 func Train(ctx context.Context, device *kiln.Device, o Options, w io.Writer, onStep func(Progress) error) (Summary, error) {
 	if o.Group == nil {
-		o.Group = train.Alone
+		o.Group = train.Alone()
 	}
 	leads := o.Group.Rank() == 0
 	if !leads {
