@@ -12,7 +12,7 @@ import (
 	"github.com/kiln/kiln/nn"
 )
 
-func ExampleGatedRMSNorm() {
+func ExampleGatedRMSNormalize() {
 	x, weight := kiln.FromSlice([]float32{3, 4, 30, 40}), kiln.Ones(kiln.F32, 4)
 	fmt.Printf("%.3f\n", kiln.Values[float32](nn.GatedRMSNormalize(x, nil, weight, 2, 1e-5)))
 	// Output: [0.849 1.131 0.849 1.131]
@@ -268,7 +268,7 @@ func TestNormFusesWithTheResidualAdd(t *testing.T) {
 	})
 }
 
-func BenchmarkGatedRMSNorm(b *testing.B) {
+func BenchmarkGatedRMSNormalize(b *testing.B) {
 	for _, c := range []normCase{
 		{false, 2048, 1, 128, kiln.F32, 0, kiln.F32, 0},
 		{false, 2048, 1, 256, kiln.F32, kiln.F32, kiln.F32, 0},

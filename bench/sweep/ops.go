@@ -154,7 +154,7 @@ var ops = map[string]function{
 	"ExpandDims":   unary(func(x tensor) tensor { return x.ExpandDims(1) }),
 	"Squeeze":      unary(func(x tensor) tensor { return x.Squeeze(0) }),
 	"T":            unary(tensor.T),
-	"Transpose":    unary(func(x tensor) tensor { return x.Permute(2, 0, 1) }),
+	"Permute":      unary(func(x tensor) tensor { return x.Permute(2, 0, 1) }),
 	"SwapAxes":     unary(func(x tensor) tensor { return x.SwapAxes(0, 1) }),
 	"MoveAxis":     unary(func(x tensor) tensor { return x.MoveAxis(0, 2) }),
 	"BroadcastTo":  unary(func(x tensor) tensor { return x.BroadcastTo(2, x.Dim(0), x.Dim(1)) }),
