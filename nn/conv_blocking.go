@@ -34,18 +34,19 @@ type convBlocking struct {
 	steps, box, boxes []int // along each axis: in all, in a box, and how many boxes
 	cut               int   // a box has one step along the axes before this, and all along those after
 
-	groupBlock, fromBlock, toBlock int // either the first is 1 or the others are
+	groupBlock, fromBlock, toBlock int // a block has one group, or all channels of its groups
 }
 
 func (c convolution) blocking(paired bool) convBlocking {
 	b := convBlocking{convolution: c, paired: paired, groupBlock: 1, fromBlock: 1, toBlock: 1}
 	lanes, taps, room := convLanes, volume(c.taps), convBoxSteps
-	if c.isDepthwise() {
-		// Long runs of memory matter most here.
-		if b.groupBlock = lanes; c.from.channelsLast {
+	if c.depthwise {
+		b.groupBlock, b.fromBlock, b.toBlock = lanes, c.from.channels, c.to.channels
+		channels := max(b.fromBlock, b.toBlock)
+		if c.from.channelsLast && channels == 1 { // long runs of memory matter most here
 			b.groupBlock = evenBlock(c.groups, convBlockWidth/2, lanes)
 		}
-		room = room * 4 * lanes / max(b.groupBlock, lanes)
+		room = room * 4 * lanes / max(b.groupBlock, lanes) / ceilDiv(channels, 2)
 	} else {
 		b.fromBlock = evenBlock(c.from.channels, min(convLayerDepth/taps, convBlockWidth), lanes)
 		b.toBlock = evenBlock(c.to.channels, convBlockWidth/min(taps, 2), b.stripWidth())
@@ -64,15 +65,9 @@ func (c convolution) blocking(paired bool) convBlocking {
 	}
 }
 
-// isDepthwise reports whether the lanes run along the groups.
-func (c convolution) isDepthwise() bool {
-	wouldGather := c.from.channelsLast && min(c.from.channels, c.to.channels) > 2
-	return c.to.channels <= convLanes/4 && c.groups > 2*c.to.channels && !wouldGather
-}
-
 // stripWidth is how many of the result's channels one pass over a patch serves.
 func (c convolution) stripWidth() int {
-	if c.isDepthwise() {
+	if c.depthwise {
 		return c.k.Lanes()
 	}
 	return 4 * convLanes
@@ -129,12 +124,11 @@ func (b convBlocking) patches() (from, to convPatch) {
 		}
 		extents = append(extents, b.box[i]*b.scale(a))
 	}
-	sources := b.fromBlock
-	if b.isDepthwise() {
-		sources = roundUp(b.groupBlock, convLanes)
+	from, to = newPatch(b.k, b.from, b.cut, first, end), newPatch(b.k, b.to, b.cut, make([]int, len(extents)), extents)
+	if b.depthwise {
+		return from.holding(b.fromBlock, roundUp(b.groupBlock, convLanes)), to.holding(b.toBlock, roundUp(b.groupBlock, convLanes))
 	}
-	return newPatch(b.k, b.from, b.cut, first, end, sources),
-		newPatch(b.k, b.to, b.cut, make([]int, len(extents)), extents, roundUp(b.groupBlock*b.toBlock, convLanes))
+	return from.holding(1, b.fromBlock), to.holding(1, roundUp(b.toBlock, convLanes))
 }
 
 // locate returns the anchors of a box's patches, and how many of its steps exist along the cut.
@@ -158,27 +152,36 @@ func (c convolution) inBlock(n, size int, i kernel.Value, body func(convRange)) 
 	c.k.Block(n, size, i, func(first kernel.Value, count int) { body(convRange{first, count}) })
 }
 
-// inStrips runs body for each strip of so many lanes, with its share of the prefetches.
-func (b convBlocking) inStrips(lanes int, ahead prefetches, body func(strip convRange, ahead prefetches)) {
-	width := b.stripWidth()
+// inStrips runs body for each strip of what the lanes run along, with its share of the prefetches.
+func (b convBlocking) inStrips(groups, to convRange, ahead prefetches, body func(strip convRange, ahead prefetches)) {
+	width, lanes := b.stripWidth(), to.count
+	if b.depthwise {
+		lanes = groups.count
+	}
 	b.k.Blocks(lanes, width, func(first kernel.Value, count int) {
 		body(convRange{first, count}, ahead.share(first.Div(width), ceilDiv(lanes, width)))
 	})
 }
 
-// run returns the channels of an image that the lanes run along.
-func (b convBlocking) run(m convImage, groups, channels convRange) channelRun {
-	r := channelRun{m.channel(groups.first, channels.first), 1, groups.count * channels.count}
-	if b.isDepthwise() {
-		r.step = m.channels
+// run returns the consecutive channels of an image that a block has.
+func (m convImage) run(groups, channels convRange) convRange {
+	return convRange{m.channel(groups.first, channels.first), groups.count * channels.count}
+}
+
+// columns returns how many columns a strip's product has, and where each lies in a patch of the result.
+// A strip of groups has a vector for each of their channels.
+func (b convBlocking) columns(strip convRange, to convPatch) (int, func(j kernel.Value) kernel.Value) {
+	if !b.depthwise {
+		return strip.count, func(j kernel.Value) kernel.Value { return strip.first.Add(j) }
 	}
-	return r
+	lanes := b.k.Lanes()
+	return b.toBlock * lanes, func(j kernel.Value) kernel.Value { return to.slot(j.Div(lanes), strip.first.Add(j.Mod(lanes))) }
 }
 
 // factor returns what a channel of a patch contributes to each lane of the strip that starts at left.
 func (b convBlocking) factor(p convPatch, offset kernel.Index, channel, left kernel.Value) kernel.Value {
-	if b.isDepthwise() {
-		channel = left.Add(b.k.Lane())
+	if b.depthwise {
+		channel = p.slot(channel, left.Add(b.k.Lane()))
 	}
 	return p.load(offset, channel)
 }
@@ -187,7 +190,7 @@ func (b convBlocking) factor(p convPatch, offset kernel.Index, channel, left ker
 // enough they get a product to themselves, which finds its rows at fixed distances.
 func (b convBlocking) inRows(shape []int, ahead prefetches, product func(rows int, ahead prefetches, position func(i kernel.Value) kernel.Index)) {
 	enough, first := 12, len(shape)
-	if b.isDepthwise() {
+	if b.depthwise {
 		enough = 6
 	}
 	for first > 0 && volume(shape[first:]) < enough {

@@ -7,12 +7,12 @@ import (
 )
 
 func (c convolution) canPair() bool {
-	return c.weights.DType() == kernel.BF16 && c.k.FastPairs() && !c.isDepthwise()
+	return c.weights.DType() == kernel.BF16 && c.k.FastPairs() && !c.depthwise
 }
 
 // imagesOnCPU gives each task a box of the result, to which it adds a block of source channels at a time.
 func (c convolution) imagesOnCPU() {
-	if c.spread() > 1 && !c.isDepthwise() {
+	if c.spread() > 1 && !c.depthwise {
 		if phased := c.byPhases(); 2*phased.vectorsPerStep() <= c.vectorsPerStep() { // its stores are slower
 			c = phased
 		}
@@ -27,7 +27,7 @@ func (c convolution) imagesOnCPU() {
 		c.from.Buffer, c.from.channels, c.weights = c.from.Pairs(c.from.channelAxis()), ceilDiv(c.from.channels, 2), c.weights.Pairs(axis)
 	}
 	b := c.blocking(paired)
-	for b.toBlock > b.stripWidth() && volume(b.boxes)*b.groups*ceilDiv(b.to.channels, b.toBlock) < convCPUTasks/2 {
+	for !b.depthwise && b.toBlock > b.stripWidth() && volume(b.boxes)*b.groups*ceilDiv(b.to.channels, b.toBlock) < convCPUTasks/2 {
 		b.toBlock = roundUp(b.toBlock/2, b.stripWidth())
 	}
 	source, sums := b.patches()
@@ -35,11 +35,11 @@ func (c convolution) imagesOnCPU() {
 		unpaired.imagesByElement()
 		return
 	}
-	weights := b.packedWeights()
+	weights := b.packWeights()
 	k.Parallel(b.grid(), func(task kernel.Index) {
 		source, sums := source.allocated(b.dtype), sums.allocated(b.dtype)
 		sourceAnchor, anchor, steps := b.locate(task[2])
-		source.clearBorder()
+		b.clear(source)
 		if b.accumulates() {
 			zero(k, sums.local)
 		}
@@ -47,16 +47,14 @@ func (c convolution) imagesOnCPU() {
 			b.inBlock(b.to.channels, b.toBlock, task[1], func(to convRange) {
 				k.Blocks(b.from.channels, b.fromBlock, func(first kernel.Value, count int) {
 					from := convRange{first, count}
-					source.fill(sourceAnchor, b.run(b.from, groups, from))
+					source.fill(sourceAnchor, b.from.run(groups, from))
 					last := first.Add(count).Equal(b.from.channels)
-					ahead := prefetching(k, append(b.next(source, task, first), sums.lookahead(last, anchor, b.run(b.to, groups, to)))...)
-					across, along := ordered(c, groups, to)
-					b.inStrips(along.count, ahead, func(strip convRange, ahead prefetches) {
-						weight := weights(across.first, convRange{along.first.Add(strip.first), strip.count}, from)
-						b.applyTaps(source, sums, steps, count, strip, ahead, weight)
+					ahead := prefetching(k, append(b.next(source, task, first), sums.lookahead(last, anchor, b.to.run(groups, to)))...)
+					b.inStrips(groups, to, ahead, func(strip convRange, ahead prefetches) {
+						b.applyTaps(source, sums, steps, count, strip, ahead, weights(groups.first, to.first, strip, from))
 					})
 				})
-				sums.drain(anchor, b.run(b.to, groups, to))
+				sums.drain(anchor, b.to.run(groups, to))
 			})
 		})
 	})
@@ -71,7 +69,7 @@ func (b convBlocking) next(source convPatch, task kernel.Index, first kernel.Val
 	at, wanted := following(b.k, append(b.grid(), ceilDiv(b.from.channels, b.fromBlock)), append(slices.Clone(task), first.Div(b.fromBlock)))
 	anchor, _, _ := b.locate(at[2])
 	from := convRange{at[3].Mul(b.fromBlock), b.fromBlock}
-	ahead := []lookahead{source.lookahead(wanted, anchor, b.run(b.from, convRange{at[0].Mul(b.groupBlock), b.groupBlock}, from))}
+	ahead := []lookahead{source.lookahead(wanted, anchor, b.from.run(convRange{at[0].Mul(b.groupBlock), b.groupBlock}, from))}
 	if b.packsInTasks() {
 		ahead = append(ahead, b.weightsAhead(wanted, at[0], convRange{at[1].Mul(b.toBlock), b.toBlock}, from))
 	}
@@ -95,11 +93,17 @@ func (b convBlocking) applyTaps(source, sums convPatch, steps kernel.Value, chan
 		outerTaps, innerTaps = b.taps, ones
 	}
 	inner := append(slices.Clone(innerTaps), channels)
+	loops, last := inner, len(b.taps)-1
+	if !b.depthwise && channels == b.from.channels && !b.transposed && b.axes[last].dilation == 1 {
+		// A row of taps is one run of the patch and of the weights, and few channels make too short a loop.
+		loops = append(slices.Clone(inner[:last]), inner[last]*channels)
+	}
+	columns, slot := b.columns(strip, sums)
 	nested(k, outerTaps, func(outerTap kernel.Index) {
 		tap := func(p kernel.Value) kernel.Index { return shifted(outerTap, p.Unravel(inner...)) }
 		b.inRows(b.box, ahead.share(k.Ravel(outerTap, outerTaps...), volume(outerTaps)), func(rows int, ahead prefetches, step func(i kernel.Value) kernel.Index) {
 			p := kernel.Product{
-				M: rows, N: strip.count, K: volume(inner), Paired: b.paired, Order: inLoops(k, inner, inner),
+				M: rows, N: columns, K: volume(inner), Paired: b.paired, Order: inLoops(k, loops, loops),
 				A: func(i, p kernel.Value) kernel.Value {
 					from, _ := b.joined(step(i), tap(p))
 					return b.factor(source, from, p.Mod(channels), strip.first)
@@ -108,9 +112,9 @@ func (b convBlocking) applyTaps(source, sums convPatch, steps kernel.Value, chan
 				Done: func(sum, i, j kernel.Value) {
 					_, to := b.joined(step(i), outerTap)
 					if b.accumulates() {
-						sum = sum.Add(sums.load(to, strip.first.Add(j)))
+						sum = sum.Add(sums.load(to, slot(j)))
 					}
-					sums.local.Store(sum, sums.index(to, strip.first.Add(j))...)
+					sums.local.Store(sum, sums.index(to, slot(j))...)
 				},
 			}
 			k.If(step(k.Int(0))[b.cut].Less(steps), func() { ahead.during(k, p) })
@@ -134,10 +138,11 @@ func shifted(at, offsets kernel.Index) (sum kernel.Index) {
 	return sum
 }
 
-// ordered returns which of the groups and the result's channels the lanes run along, after the other.
-func ordered[T any](c convolution, groups, channels T) (across, along T) {
-	if c.isDepthwise() {
-		return channels, groups
+// clear zeroes what fill leaves alone in a patch. Idle lanes must not meet subnormal numbers, which are slow.
+func (b convBlocking) clear(p convPatch) {
+	if b.depthwise && b.groups%convLanes != 0 {
+		zero(b.k, p.local)
+	} else {
+		p.clearBorder()
 	}
-	return groups, channels
 }

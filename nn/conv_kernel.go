@@ -16,6 +16,7 @@ type convolution struct {
 	from, to   convImage
 	weights    *kernel.Buffer // with one axis for the taps
 	transposed bool
+	depthwise  bool         // on a CPU the lanes run along the groups
 	dtype      kernel.DType // of the sums
 }
 
@@ -40,6 +41,7 @@ func (op convOp) convolution(k *kernel.Builder, operands []*kernel.Buffer, trans
 	if transposed {
 		c.from, c.to = c.to, c.from
 	}
+	c.depthwise = c.to.channels <= convLanes/2 && c.from.channels <= 4*convLanes && c.groups > 2*c.to.channels
 	return c
 }
 

@@ -10,29 +10,22 @@ import (
 // there, and there are zeros where the box overhangs, so the arithmetic needs no masks, and is the
 // same for every layout and stride.
 type convPatch struct {
-	k        *kernel.Builder
-	image    convImage // with the axes from cut on joined into one
-	inner    []int     // the image's extents after the cut, all of which the box holds
-	cut      int
-	from     []int // where the box starts, counted from its anchor
-	extents  []int
-	local    *kernel.Buffer
-	channels int
+	k       *kernel.Builder
+	image   convImage // with the axes from cut on joined into one
+	inner   []int     // the image's extents after the cut, all of which the box holds
+	cut     int
+	from    []int // where the box starts, counted from its anchor
+	extents []int
+	local   *kernel.Buffer
+	// Channels are dealt in turn to some strands, so that a vector can hold one channel of many groups.
+	strands, strandLength int
 }
-
-// A channelRun is evenly spaced channels.
-type channelRun struct {
-	first       kernel.Value
-	step, count int
-}
-
-func (r channelRun) at(i kernel.Value) kernel.Value { return r.first.Add(i.Mul(r.step)) }
 
 // newPatch describes a box that reaches from one offset from its anchor up to another. After the
 // axis cut, anchors are zero.
-func newPatch(k *kernel.Builder, m convImage, cut int, from, to []int, channels int) convPatch {
+func newPatch(k *kernel.Builder, m convImage, cut int, from, to []int) convPatch {
 	cut = max(cut, 1) // the channels may lie between the batch and the rest
-	p := convPatch{k: k, image: m, inner: m.extents[cut+1:], cut: cut, from: slices.Clone(from), channels: channels}
+	p := convPatch{k: k, image: m, inner: m.extents[cut+1:], cut: cut, from: slices.Clone(from)}
 	for axis, end := range to {
 		if axis > cut {
 			p.from[axis], end = min(from[axis], 0), max(end, m.extents[axis])
@@ -44,11 +37,22 @@ func newPatch(k *kernel.Builder, m convImage, cut int, from, to []int, channels 
 	return p
 }
 
-func (p convPatch) size() int { return volume(p.extents) * p.channels }
+func (p convPatch) holding(strands, strandLength int) convPatch {
+	p.strands, p.strandLength = strands, strandLength
+	return p
+}
+
+// slot returns which of the patch's channels is number i of a strand.
+func (p convPatch) slot(strand, i kernel.Value) kernel.Value {
+	return strand.Mul(p.strandLength).Add(i)
+}
+
+func (p convPatch) channels() int { return p.strands * p.strandLength }
+func (p convPatch) size() int     { return volume(p.extents) * p.channels() }
 
 // allocated returns the patch with memory in the current task.
 func (p convPatch) allocated(t kernel.DType) convPatch {
-	p.local = p.k.Local(t, append(slices.Clone(p.extents), p.channels)...)
+	p.local = p.k.Local(t, append(slices.Clone(p.extents), p.channels())...)
 	return p
 }
 
@@ -56,7 +60,7 @@ func (p convPatch) allocated(t kernel.DType) convPatch {
 func (p convPatch) clearBorder() {
 	for i, extent := range p.inner {
 		axis := p.cut + 1 + i
-		rows := p.local.Reshape(volume(p.extents[:axis]), p.extents[axis], volume(p.extents[axis+1:])*p.channels)
+		rows := p.local.Reshape(volume(p.extents[:axis]), p.extents[axis], volume(p.extents[axis+1:])*p.channels())
 		p.k.For(0, rows.Dim(0), func(row kernel.Value) {
 			zero := func(j kernel.Value) {
 				p.k.Across(rows.Dim(2), func(n kernel.Value) { rows.Store(p.k.Const(rows.DType(), 0), row, j, n) })
@@ -99,25 +103,61 @@ func (p convPatch) inImage(anchor, stretch kernel.Index, i kernel.Value) kernel.
 }
 
 // fill copies channels of the image into the patch.
-func (p convPatch) fill(anchor kernel.Index, channels channelRun) {
-	m := p.image
-	nested(p.k, p.extents[:p.cut], func(stretch kernel.Index) {
-		moveMatrix(p.k, channels.count, p.stretchLength(), !m.Contiguous(m.channelAxis()), false,
-			func(c, i kernel.Value) kernel.Value {
-				return m.LoadOr(0, m.index(channels.at(c), p.inImage(anchor, stretch, i))...)
-			},
-			func(v, c, i kernel.Value) { p.local.Store(v, p.index(p.inBox(stretch, i), c)...) })
+func (p convPatch) fill(anchor kernel.Index, channels convRange) {
+	m, byRows := p.image, !p.image.Contiguous(p.image.channelAxis())
+	staged := p.strands > 1 && !byRows
+	p.inPieces(staged, func(stretch kernel.Index, first kernel.Value, length int) {
+		load := func(c, i kernel.Value) kernel.Value {
+			return m.LoadOr(0, m.index(channels.first.Add(c), p.inImage(anchor, stretch, first.Add(i)))...)
+		}
+		if staged {
+			rows := p.k.Local(p.local.DType(), channels.count, p.k.Lanes())
+			moveMatrix(p.k, channels.count, length, false, true, load, func(v, c, i kernel.Value) { rows.Store(v, c, i) })
+			load = func(c, i kernel.Value) kernel.Value { return rows.Load(c, i) }
+		}
+		p.k.For(0, p.strands, func(strand kernel.Value) {
+			moveMatrix(p.k, channels.count/p.strands, length, byRows || staged, false,
+				func(n, i kernel.Value) kernel.Value { return load(n.Mul(p.strands).Add(strand), i) },
+				func(v, n, i kernel.Value) {
+					p.local.Store(v, p.index(p.inBox(stretch, first.Add(i)), p.slot(strand, n))...)
+				})
+		})
 	})
 }
 
 // drain copies the patch into channels of the image.
-func (p convPatch) drain(anchor kernel.Index, channels channelRun) {
-	nested(p.k, p.extents[:p.cut], func(stretch kernel.Index) {
-		moveMatrix(p.k, channels.count, p.stretchLength(), false, !p.image.channelsLast,
-			func(c, i kernel.Value) kernel.Value { return p.load(p.inBox(stretch, i), c) },
-			func(v, c, i kernel.Value) {
-				p.image.storeIfInside(p.k, v, channels.at(c), p.inImage(anchor, stretch, i))
+func (p convPatch) drain(anchor kernel.Index, channels convRange) {
+	staged := p.strands > 1 && p.image.channelsLast
+	p.inPieces(staged, func(stretch kernel.Index, first kernel.Value, length int) {
+		store := func(v, c, i kernel.Value) {
+			p.image.storeIfInside(p.k, v, channels.first.Add(c), p.inImage(anchor, stretch, first.Add(i)))
+		}
+		unravel := func(store func(v, c, i kernel.Value)) {
+			p.k.For(0, p.strands, func(strand kernel.Value) {
+				moveMatrix(p.k, channels.count/p.strands, length, false, staged || !p.image.channelsLast,
+					func(n, i kernel.Value) kernel.Value { return p.load(p.inBox(stretch, first.Add(i)), p.slot(strand, n)) },
+					func(v, n, i kernel.Value) { store(v, n.Mul(p.strands).Add(strand), i) })
 			})
+		}
+		if !staged {
+			unravel(store)
+			return
+		}
+		rows := p.k.Local(p.local.DType(), channels.count, p.k.Lanes())
+		unravel(func(v, c, i kernel.Value) { rows.Store(v, c, i) })
+		moveMatrix(p.k, channels.count, length, true, false, func(c, i kernel.Value) kernel.Value { return rows.Load(c, i) }, store)
+	})
+}
+
+// inPieces runs body for each stretch, or if they are staged for each vector of their positions. Where an
+// image has its channels last, strands are staged through a row for each channel: that beats gathering them.
+func (p convPatch) inPieces(staged bool, body func(stretch kernel.Index, first kernel.Value, length int)) {
+	piece := p.stretchLength()
+	if staged {
+		piece = p.k.Lanes()
+	}
+	nested(p.k, p.extents[:p.cut], func(stretch kernel.Index) {
+		p.k.Blocks(p.stretchLength(), piece, func(first kernel.Value, length int) { body(stretch, first, length) })
 	})
 }
 

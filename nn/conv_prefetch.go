@@ -17,7 +17,7 @@ type lookahead struct {
 }
 
 // lookahead fetches the cache lines that fill or drain will touch, if it is wanted.
-func (p convPatch) lookahead(wanted kernel.Value, anchor kernel.Index, channels channelRun) lookahead {
+func (p convPatch) lookahead(wanted kernel.Value, anchor kernel.Index, channels convRange) lookahead {
 	m, line := p.image, lineBytes/p.image.DType().Size()
 	rows, apart, lines := channels.count, 1, ceilDiv(p.stretchLength(), line)+1
 	if m.channelsLast {
@@ -33,7 +33,7 @@ func (p convPatch) lookahead(wanted kernel.Value, anchor kernel.Index, channels 
 			if m.channelsLast {
 				c, i = i, c
 			}
-			m.Prefetch(m.index(channels.at(c), p.inImage(anchor, at[:p.cut], i))...)
+			m.Prefetch(m.index(channels.first.Add(c), p.inImage(anchor, at[:p.cut], i))...)
 		}
 	}, wanted}
 }
