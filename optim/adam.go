@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/kernel"
 	"github.com/kiln/kiln/nn"
 )
 
@@ -24,13 +25,14 @@ func NewAdam(params nn.ParamList, options Options) *Optimizer {
 }
 
 type adam struct {
+	elementwise
 	betas              [2]float64
-	epsilon            float64
+	epsilon, decay     float64
 	amsGrad, decoupled bool
 }
 
 func newAdam(o Options, decoupled bool) adam {
-	return adam{cmp.Or(o.Betas, [2]float64{0.9, 0.999}), cmp.Or(o.Epsilon, 1e-8), o.AMSGrad, decoupled}
+	return adam{betas: cmp.Or(o.Betas, [2]float64{0.9, 0.999}), epsilon: cmp.Or(o.Epsilon, 1e-8), amsGrad: o.AMSGrad, decoupled: decoupled}
 }
 
 func (r adam) moments() []string {
@@ -41,21 +43,33 @@ func (r adam) moments() []string {
 }
 
 func (r adam) at(s step) update {
-	stepSize := s.rate.Div(oneMinusPower(r.betas[0], s.number)).Neg()
-	squareScale, shrunk := oneMinusPower(r.betas[1], s.number).Rsqrt(), s.shrinker()
-	return func(value, grad *kiln.Tensor, m map[string]*kiln.Tensor) *kiln.Tensor {
-		if r.decoupled {
-			value = shrunk(value)
-		} else {
-			grad = s.penalised(grad, value)
+	r.decay = s.decay
+	return s.applying(r, s.rate.Div(oneMinusPower(r.betas[0], s.number)).Neg(), oneMinusPower(r.betas[1], s.number).Rsqrt(), s.rate.Mul(-s.decay))
+}
+
+func (r adam) Define(in []*kiln.Tensor) []*kiln.Tensor {
+	return define(r, in, adamStep[*kiln.Tensor](r))
+}
+
+func (r adam) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
+	launch(k, in, out, adamStep[kernel.Value](r))
+}
+
+func adamStep[T number[T]](r adam) func(element[T]) T {
+	return func(e element[T]) T {
+		stepSize, squareScale, shrinkage, m := e.factors[0], e.factors[1], e.factors[2], e.moments
+		if !r.decoupled {
+			e.grad = e.penalised(r.decay)
+		} else if r.decay != 0 {
+			e.value = e.value.MulAdd(shrinkage, e.value)
 		}
-		mean, square := averaged(m["exp_avg"], grad, r.betas[0]), averaged(m["exp_avg_sq"], grad.Square(), r.betas[1])
-		m["exp_avg"], m["exp_avg_sq"] = mean, square
+		m[0], m[1] = averaged(m[0], e.grad, r.betas[0]), averaged(m[1], e.grad.Mul(e.grad), r.betas[1])
+		square := m[1]
 		if r.amsGrad {
-			square = square.Maximum(m["max_exp_avg_sq"])
-			m["max_exp_avg_sq"] = square
+			square = e.greater(square, m[2])
+			m[2] = square
 		}
-		return mean.Div(square.Sqrt().MulAdd(squareScale, r.epsilon)).MulAdd(stepSize, value)
+		return m[0].Div(square.Sqrt().MulAdd(squareScale, r.epsilon)).MulAdd(stepSize, e.value)
 	}
 }
 

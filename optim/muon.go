@@ -56,14 +56,21 @@ type muon struct{ momentum float64 }
 func (muon) moments() []string { return []string{momentumBuffer} }
 
 func (r muon) at(s step) update {
-	shrunk := s.shrinker()
-	return func(value, grad *kiln.Tensor, m map[string]*kiln.Tensor) *kiln.Tensor {
-		m[momentumBuffer] = averaged(m[momentumBuffer], grad, r.momentum)
-		ahead := averaged(m[momentumBuffer], grad, r.momentum).Flatten(1, -1)
+	shrinkage := s.rate.Mul(-s.decay)
+	return func(state []*kiln.Tensor, grad *kiln.Tensor) []*kiln.Tensor {
+		// The write records the momentum anew: one that the direction read could not be stored in place.
+		average := func(old *kiln.Tensor) *kiln.Tensor {
+			return averaged(old, grad.Cast(old.DType()).Mul(s.clip), r.momentum)
+		}
+		value, ahead := state[0].Cast(s.rate.DType()), average(average(state[1])).Flatten(1, -1)
+		if s.decay != 0 {
+			value = value.MulAdd(shrinkage, value)
+		}
 		// The elements of an orthogonal matrix have a mean square of one over its longer side.
 		size := 0.2 * math.Sqrt(float64(slices.Max(ahead.Shape())))
 		direction := orthogonalised(s.scope, ahead).Cast(value.DType()).Reshape(value.Shape()...)
-		return direction.Mul(-size).MulAdd(s.rate, shrunk(value))
+		value = direction.Mul(-size).MulAdd(s.rate, value).Cast(state[0].DType())
+		return []*kiln.Tensor{ifFinite(s.finite, value, state[0]), ifFinite(s.finite, average(state[1]), state[1])}
 	}
 }
 

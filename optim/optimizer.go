@@ -1,13 +1,11 @@
 // Package optim updates parameters from their gradients.
 //
-// An optimiser is ordinary tensor arithmetic on variables, which fuses into one pass over each
-// parameter. Its step count and learning rate are variables too, so a step means the same inside
-// [kiln.Compile].
+// A step makes one pass over each parameter and its moments. The step count and the learning rate are
+// variables as those are, so a step means the same inside [kiln.Compile].
 package optim
 
 import (
 	"cmp"
-	"maps"
 	"math"
 	"slices"
 	"sync"
@@ -100,21 +98,21 @@ func (o *Optimizer) Step(s *kiln.Scope, grads []*kiln.Tensor) (norm *kiln.Tensor
 	finite := norm.IsFinite()
 	s.Update(func(s *kiln.Scope) {
 		if s.Precision() != kiln.F16 {
-			o.update(s, grads, norm.Require(finite, "the gradients are not finite"), s.Set)
+			o.update(s, grads, norm.Require(finite, "the gradients are not finite"), nil)
 			return
 		}
-		o.update(s, grads, norm, func(v *kiln.Var, next *kiln.Tensor) { s.Set(v, kiln.Where(finite, next, s.Get(v))) })
+		o.update(s, grads, norm, finite)
 		o.scale.adapt(s, finite)
 	})
 	return norm
 }
 
-// update hands the next value of each variable to set.
-func (o *Optimizer) update(s *kiln.Scope, grads []*kiln.Tensor, norm *kiln.Tensor, set func(*kiln.Var, *kiln.Tensor)) {
+// update sets each variable to its next value, unless finite is given and false.
+func (o *Optimizer) update(s *kiln.Scope, grads []*kiln.Tensor, norm, finite *kiln.Tensor) {
 	// Without a limit the factor is 1, but still makes every update wait for the check of the norm.
 	clip := norm.Add(1e-6).Reciprocal().Mul(cmp.Or(o.options.MaxGradNorm, math.Inf(1))).Minimum(1)
 	rate, number := o.Rate(s), s.Get(o.steps).Add(1)
-	set(o.steps, number)
+	s.Set(o.steps, ifFinite(finite, number, s.Get(o.steps)))
 
 	// Parts that are treated alike share their scalars.
 	type treatment struct {
@@ -127,25 +125,19 @@ func (o *Optimizer) update(s *kiln.Scope, grads []*kiln.Tensor, norm *kiln.Tenso
 		for j, part := range p.parts {
 			how := treatment{part.rule, p.group}
 			if updates[how] == nil {
-				updates[how] = part.rule.at(step{s, number.Cast(o.dtype), rate.Mul(cmp.Or(p.group.RateScale, 1)), p.group.WeightDecay})
+				updates[how] = part.rule.at(step{s, number.Cast(o.dtype), rate.Mul(cmp.Or(p.group.RateScale, 1)), clip, finite, p.group.WeightDecay})
 			}
-			old := map[string]*kiln.Tensor{}
-			for name, v := range part.moments {
-				old[name] = s.Get(v)
+			state := []*kiln.Tensor{part.of(s.Get(p.Var))}
+			for _, v := range part.moments {
+				state = append(state, s.Get(v))
 			}
-			// A term that two writes shared would pass through memory. So each write records the update
-			// anew, and the one loop that they become finds what they have in common.
-			record := func() (value *kiln.Tensor, moments map[string]*kiln.Tensor) {
-				value, moments = part.of(s.Get(p.Var)).Cast(o.dtype), maps.Clone(old)
-				return updates[how](value, part.of(grads[i]).Cast(o.dtype).Mul(clip), moments).Cast(p.Var.DType()), moments
+			state = updates[how](state, part.of(grads[i]))
+			for n, v := range part.moments {
+				s.Set(v, state[1+n])
 			}
-			values[j], _ = record()
-			for _, name := range part.rule.moments() {
-				_, moments := record()
-				set(part.moments[name], moments[name])
-			}
+			values[j] = state[0]
 		}
-		set(p.Var, joined(values))
+		s.Set(p.Var, joined(values))
 	}
 }
 
@@ -204,8 +196,8 @@ func (o *Optimizer) State() nn.ParamList {
 	add("loss_scale_streak", o.scale.streak)
 	for _, p := range o.slots {
 		for _, part := range p.parts {
-			for _, moment := range part.rule.moments() {
-				add(moment+"."+part.name, part.moments[moment])
+			for i, moment := range part.rule.moments() {
+				add(moment+"."+part.name, part.moments[i])
 			}
 		}
 	}

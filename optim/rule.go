@@ -12,36 +12,23 @@ type rule interface {
 	at(step) update
 }
 
-// An update returns a parameter's next value, and replaces its moments.
-type update func(value, grad *kiln.Tensor, moments map[string]*kiln.Tensor) *kiln.Tensor
+// An update returns the next state, which is a parameter's value and then its moments.
+type update func(state []*kiln.Tensor, grad *kiln.Tensor) []*kiln.Tensor
 
 // A step is what a group's parameters have in common when they are updated.
 type step struct {
 	scope        *kiln.Scope
 	number, rate *kiln.Tensor // the first has number 1
+	clip         *kiln.Tensor // scales the gradients
+	finite       *kiln.Tensor // if not nil, the step is skipped where this is false
 	decay        float64
 }
 
-// penalised adds weight decay to a gradient, as the slope of a penalty on squares.
-func (s step) penalised(grad, value *kiln.Tensor) *kiln.Tensor {
-	if s.decay == 0 {
-		return grad
+func ifFinite(finite, next, old *kiln.Tensor) *kiln.Tensor {
+	if finite == nil {
+		return next
 	}
-	return value.MulAdd(s.decay, grad)
-}
-
-// shrinker returns the function that applies weight decay apart from the gradient.
-func (s step) shrinker() func(value *kiln.Tensor) *kiln.Tensor {
-	if s.decay == 0 {
-		return func(value *kiln.Tensor) *kiln.Tensor { return value }
-	}
-	loss := s.rate.Mul(-s.decay)
-	return func(value *kiln.Tensor) *kiln.Tensor { return value.MulAdd(loss, value) }
-}
-
-// averaged returns a moving average after one more term.
-func averaged(average, term *kiln.Tensor, decay float64) *kiln.Tensor {
-	return average.MulAdd(decay, term.Mul(1-decay))
+	return kiln.Where(finite, next, old)
 }
 
 // A part is a parameter, or a run of its rows, that one rule updates.
@@ -50,7 +37,7 @@ type part struct {
 	firstRow int
 	shape    []int
 	rule     rule
-	moments  map[string]*kiln.Var
+	moments  []*kiln.Var
 }
 
 // whole gives each parameter to a rule undivided.
@@ -59,15 +46,14 @@ func whole(r rule) func(nn.Param, *Group) []part {
 }
 
 func (p *part) allocate(dtype kiln.DType) {
-	p.moments = map[string]*kiln.Var{}
-	for _, name := range p.rule.moments() {
-		p.moments[name] = kiln.NewVar(kiln.Zeros(dtype, p.shape...))
+	for range p.rule.moments() {
+		p.moments = append(p.moments, kiln.NewVar(kiln.Zeros(dtype, p.shape...)))
 	}
 }
 
 // of returns the part's rows of a parameter or its gradient.
 func (p *part) of(t *kiln.Tensor) *kiln.Tensor {
-	if t.Rank() == 0 {
+	if t.Rank() == 0 || t.Dim(0) == p.shape[0] {
 		return t
 	}
 	return t.Slice(0, p.firstRow, p.firstRow+p.shape[0])
