@@ -19,7 +19,7 @@ import (
 
 // Device is where tensors are computed. A tensor that has not been placed with
 // To follows those that it is combined with, or else uses the default device:
-// the CPU, with the instruction set that KILN_CPU names (avx512, avx2 or
+// the CPU, with the instruction set that KILN_CPU names (avx512, avx2, neon or
 // interp) or the best there is, and without fusion if KILN_FUSE is 0.
 type Device struct{ config graph.Device }
 
@@ -36,8 +36,8 @@ func intern(config graph.Device) *Device {
 var accelerators = []string{"cuda", "webgpu"}
 
 // OpenDevice returns a device by name: "cpu" for the default; "cpu:avx512",
-// "cpu:avx2" or "cpu:interp"; "cpu:simt", a slow imitation of a GPU for testing
-// kernels; "cuda", "cuda:N" or "webgpu", if the package device/cuda or
+// "cpu:avx2", "cpu:neon" or "cpu:interp"; "cpu:simt", a slow imitation of a GPU
+// for testing kernels; "cuda", "cuda:N" or "webgpu", if the package device/cuda or
 // device/webgpu is imported; or "auto" for the first of those GPUs that is
 // there, and otherwise the CPU.
 func OpenDevice(name string) (*Device, error) {
@@ -130,6 +130,8 @@ func describeDevice(name string) DeviceInfo {
 	description := fmt.Sprintf("%d threads, %d-bit vectors", runtime.GOMAXPROCS(0), 8*d.config.Target().VectorBytes)
 	if d.config.Target().GPU {
 		description = "the interpreter as a GPU, for testing kernels"
+	} else if name == "cpu:interp" {
+		description = fmt.Sprintf("%d threads, the interpreter (far slower than machine code)", runtime.GOMAXPROCS(0))
 	}
 	if preferred, _ := defaultDevice(); d == preferred {
 		description += ", the default"

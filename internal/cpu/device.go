@@ -10,7 +10,9 @@ import (
 	"sync"
 	"unsafe"
 
+	"github.com/kiln/kiln/internal/cpu/arm64"
 	"github.com/kiln/kiln/internal/cpu/interp"
+	"github.com/kiln/kiln/internal/cpu/native"
 	"github.com/kiln/kiln/internal/cpu/x86"
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/ir"
@@ -34,11 +36,14 @@ type backend struct {
 
 var (
 	// The best comes first. The last imitates a GPU, for testing the schedules of those.
-	backends = []*backend{native(x86.AVX512), native(x86.AVX2), interpreter("interp", interp.Target), interpreter("simt", interp.GPU)}
-	workers  pool
+	backends = []*backend{
+		compiler(x86.AVX512), compiler(x86.AVX2), compiler(arm64.NEON),
+		interpreter("interp", interp.Target), interpreter("simt", interp.GPU),
+	}
+	workers pool
 )
 
-func native(isa x86.ISA) *backend {
+func compiler(isa native.ISA) *backend {
 	return &backend{
 		isa:    isa.String(),
 		target: isa.Target(),
@@ -47,10 +52,10 @@ func native(isa x86.ISA) *backend {
 				return errors.New("this processor or operating system does not support it")
 			}
 			// Even an empty kernel fails where executable memory is refused.
-			_, err := x86.Compile(&ir.Kernel{Lanes: isa.Target().VectorBytes / 4}, isa)
+			_, err := native.Compile(&ir.Kernel{Lanes: isa.Target().VectorBytes / 4}, isa)
 			return err
 		}),
-		emit:     func(k *ir.Kernel) (code, error) { return x86.Compile(k, isa) },
+		emit:     func(k *ir.Kernel) (code, error) { return native.Compile(k, isa) },
 		slowdown: 1,
 	}
 }

@@ -31,7 +31,7 @@ func TestOpen(t *testing.T) {
 	if d, err := Open(""); d != fastest {
 		t.Errorf("the default is %v, %v; want %s", d, err, fastest.Name())
 	}
-	if _, err := Open("mmx"); err == nil || !strings.Contains(err.Error(), `"mmx": choose from avx512, avx2, interp`) {
+	if _, err := Open("mmx"); err == nil || !strings.Contains(err.Error(), `"mmx": choose from avx512, avx2, neon, interp`) {
 		t.Errorf("Open(mmx): %v", err)
 	}
 }

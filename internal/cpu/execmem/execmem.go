@@ -21,9 +21,12 @@ func New(code []byte) (*Block, error) {
 		return nil, fmt.Errorf("mapping %d bytes for machine code: %w", len(code), err)
 	}
 	copy(pages, code)
-	if err := seal(pages); err != nil {
+	if err = seal(pages); err == nil {
+		err = flush(pages)
+	}
+	if err != nil {
 		release(pages)
-		return nil, fmt.Errorf("making machine code executable: %w", err)
+		return nil, fmt.Errorf("the system refuses executable memory: %w", err)
 	}
 	b := &Block{pages}
 	runtime.AddCleanup(b, release, pages)
@@ -32,9 +35,3 @@ func New(code []byte) (*Block, error) {
 
 // Entry returns the address of the first byte.
 func (b *Block) Entry() unsafe.Pointer { return unsafe.Pointer(&b.pages[0]) }
-
-// Bytes returns a copy of the code.
-func (b *Block) Bytes() []byte {
-	defer runtime.KeepAlive(b)
-	return append([]byte(nil), b.pages...)
-}

@@ -41,7 +41,7 @@ func TestBlockIsSealedAndThenUnmapped(t *testing.T) {
 	if mode := permissions(t, address); mode != "r-xp" {
 		t.Errorf("the pages are %s, want r-xp", mode)
 	}
-	if !bytes.Equal(block.Bytes(), code) {
+	if !bytes.Equal(block.pages, code) {
 		t.Error("the pages do not hold the code")
 	}
 	for attempt := 0; permissions(t, address) == "r-xp"; attempt++ {

@@ -24,3 +24,12 @@ func release(pages []byte) {
 	// A failure only leaks the pages, and a cleanup has nobody to tell.
 	_ = windows.VirtualFree(uintptr(unsafe.Pointer(&pages[0])), 0, windows.MEM_RELEASE)
 }
+
+var flushInstructionCache = windows.NewLazySystemDLL("kernel32.dll").NewProc("FlushInstructionCache")
+
+func flush(code []byte) error {
+	if ok, _, err := flushInstructionCache.Call(uintptr(windows.CurrentProcess()), uintptr(unsafe.Pointer(&code[0])), uintptr(len(code))); ok == 0 {
+		return err
+	}
+	return nil
+}

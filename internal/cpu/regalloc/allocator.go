@@ -37,6 +37,14 @@ type File struct {
 	SlotBytes int   // the size and alignment of a spilled register
 }
 
+// Range lists the registers from one number to below another.
+func Range(from, to Reg) (registers []Reg) {
+	for r := from; r < to; r++ {
+		registers = append(registers, r)
+	}
+	return registers
+}
+
 // Files describes all the registers that may be allocated.
 type Files [classCount]File
 

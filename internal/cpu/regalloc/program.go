@@ -18,6 +18,7 @@ const (
 	Leave                         // (Int) in a loop: repeats the region unless the argument is 0
 	Argument                      // Int: the address of the launch's argument number Imm
 	TaskBound                     // Int: the first task if Imm is 0, or the one past the last
+	Scratch                       // Int: the address of the scratch memory
 	merge                         // a variable where control flow joins
 )
 
@@ -54,7 +55,7 @@ func (v *Value) IsConstant() bool { return v.Op == ir.Const || v.Op == ir.Lane }
 // Buffer is a kernel's buffer.
 type Buffer struct {
 	ir.Buffer
-	Base *Value // its address, unless it is local
+	Base *Value // its address, unless it is local or accessed through pointers
 }
 
 // Region is the body of a loop or of a conditional.
@@ -83,23 +84,30 @@ type variable struct {
 // Program is a kernel as a list of steps.
 type Program struct {
 	Steps []*Value
-	// Inputs are the Param, Argument and TaskBound values. The emitter copies
-	// each into its slot before the first step.
+	// Inputs are the Param, Argument, TaskBound and Scratch values. The emitter
+	// copies each into its slot before the first step.
 	Inputs []*Value
 }
 
 type flattener struct {
 	Program
-	buffers []Buffer
-	current []*Value    // by instruction ID; for a Var, what it holds now
-	setIn   []*ir.Instr // by the ID of a Var, the last region found to set it
-	values  []Value     // unused storage, as is args
-	args    []*Value
+	buffers  []Buffer
+	current  []*Value    // by instruction ID; for a Var, what it holds now
+	setIn    []*ir.Instr // by the ID of a Var, the last region found to set it
+	values   []Value     // unused storage, as is args
+	args     []*Value
+	pointers *pointers // or nil
 }
 
 // Flatten converts a numbered kernel. Get and Set cost nothing afterwards: they
 // only change which value a variable stands for.
 func Flatten(k *ir.Kernel) *Program {
+	f := newFlattener(k)
+	f.body(k.Body)
+	return &f.Program
+}
+
+func newFlattener(k *ir.Kernel) *flattener {
 	f := &flattener{
 		buffers: make([]Buffer, len(k.Buffers)),
 		current: make([]*Value, k.Count),
@@ -112,8 +120,7 @@ func Flatten(k *ir.Kernel) *Program {
 			f.buffers[i].Base = f.input(Argument, int64(b.Arg))
 		}
 	}
-	f.body(k.Body)
-	return &f.Program
+	return f
 }
 
 func (f *flattener) value(op ir.Op, t ir.Type, imm int64, args ...*Value) *Value {
@@ -169,7 +176,11 @@ func (f *flattener) body(body []*ir.Instr) {
 		case ir.Loop:
 			f.loop(in, args[0], args[1])
 		default:
-			v := f.step(in.Op, in.Type, in.Imm, args...)
+			imm := in.Imm
+			if in.Op.AccessesMemory() && f.pointers != nil {
+				args[0], imm = f.pointer(in, args[0])
+			}
+			v := f.step(in.Op, in.Type, imm, args...)
 			if in.Op.AccessesMemory() {
 				v.Buffer = &f.buffers[in.Buffer]
 			}
@@ -197,6 +208,9 @@ func (f *flattener) region(in *ir.Instr, condition, limit *Value) {
 		x.initial, x.inside = f.join(x.source, r.enter)
 	}
 	f.body(in.Body)
+	if f.pointers != nil {
+		f.pointers.forget(r)
+	}
 
 	var repeat []*Value
 	if r.IsLoop {

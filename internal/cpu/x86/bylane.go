@@ -1,6 +1,7 @@
 package x86
 
 import (
+	"github.com/kiln/kiln/internal/cpu/native"
 	"github.com/kiln/kiln/internal/cpu/regalloc"
 	"github.com/kiln/kiln/internal/ir"
 )
@@ -38,13 +39,13 @@ func (l laneLoop) run(result ir.Type, mask *value, body func()) {
 		body()
 	} else {
 		l.scalar(bt, selected, l.counter)
-		skip := l.jumpIf(noCarry)
+		skip := l.JumpIf(noCarry)
 		body()
-		l.land(skip)
+		l.Land(skip)
 	}
 	l.alu(add, l.counter, imm(1))
 	l.alu(cmp, l.counter, imm(int64(l.lanes)))
-	l.jumpBackIf(less, top)
+	l.JumpBackIf(less, top)
 	if result != ir.Void {
 		l.copy(result, l.define(), l.inFrame(stagingAt))
 	}
@@ -102,27 +103,27 @@ func (e *emitter) convertByLane(v *value) {
 
 // accessByLane translates a Load, Store, Gather or Scatter.
 func (e *emitter) accessByLane(v *value) {
-	x, size, loop := accessOf(v), v.Buffer.ElemSize, e.newLaneLoop()
+	x, size, loop := native.AccessOf(v), v.Buffer.ElemSize, e.newLaneLoop()
 	scratch := e.temp(regalloc.Scalar)
 	element := e.indexableAddress(v).indexed(loop.counter.reg, size)
 	var index, lane operand
-	if x.index != nil {
-		index = loop.stage(1, x.index.Type, e.use(x.index))
+	if x.Index != nil {
+		index = loop.stage(1, x.Index.Type, e.use(x.Index))
 		element.index = e.temp(regalloc.Scalar).reg
 	}
-	if x.data != nil {
-		lane = loop.stage(0, x.data.Type, e.use(x.data))
+	if x.Data != nil {
+		lane = loop.stage(0, x.Data.Type, e.use(x.Data))
 	} else {
 		zero := e.temp(regalloc.Vector)
 		e.clear(zero)
 		lane = loop.stage(0, v.Type, zero)
 	}
-	loop.run(v.Type, x.mask, func() {
-		if x.index != nil {
-			e.scalar(scalarLoads[laneBytes(x.index.Type)], register(element.index), index)
+	loop.run(v.Type, x.Mask, func() {
+		if x.Index != nil {
+			e.scalar(scalarLoads[laneBytes(x.Index.Type)], register(element.index), index)
 		}
 		from, to := element, lane
-		if x.data != nil {
+		if x.Data != nil {
 			from, to = lane, element
 		}
 		e.scalar(scalarLoads[size], scratch, from)

@@ -3,14 +3,15 @@ package x86
 import (
 	"encoding/binary"
 	"math/bits"
+
+	"github.com/kiln/kiln/internal/cpu/native"
 )
 
 // assembler encodes instructions and collects the constants that they read.
 type assembler struct {
 	text       []byte
-	pool       []byte
-	pooled     map[string]int // the offset of each constant
-	references []int          // where in text the displacements to constants lie
+	pool       native.Pool
+	references []int // where in text the displacements to constants lie
 }
 
 // fields is an instruction's operands, sorted by where they are encoded.
@@ -162,31 +163,28 @@ func (a *assembler) fenceStores() { a.text = append(a.text, 0x0F, 0xAE, 0xF8) }
 // slow Go's SSE code down, and returns.
 func (a *assembler) leaveFunction() { a.text = append(a.text, 0xC5, 0xF8, 0x77, 0xC3) }
 
-// forwardJump is the position that follows a jump whose target is yet to come.
-type forwardJump int
-
-func (a *assembler) jumpIf(c condition) forwardJump {
+func (a *assembler) JumpIf(c condition) native.Jump {
 	a.text = append(a.text, 0x0F, 0x80|byte(c), 0, 0, 0, 0)
-	return forwardJump(len(a.text))
+	return native.Jump(len(a.text))
 }
 
-func (a *assembler) jump() forwardJump {
+func (a *assembler) jump() native.Jump {
 	a.text = append(a.text, 0xE9, 0, 0, 0, 0)
-	return forwardJump(len(a.text))
+	return native.Jump(len(a.text))
 }
 
-// land makes the next instruction the target of j.
-func (a *assembler) land(j forwardJump) { a.aim(j, len(a.text)) }
+// Land makes the next instruction the target of j.
+func (a *assembler) Land(j native.Jump) { a.aim(j, len(a.text)) }
 
-func (a *assembler) aim(j forwardJump, target int) {
+func (a *assembler) aim(j native.Jump, target int) {
 	binary.LittleEndian.PutUint32(a.text[j-4:], uint32(target-int(j)))
 }
 
-func (a *assembler) jumpBackIf(c condition, target int) {
+func (a *assembler) JumpBackIf(c condition, target int) {
 	if distance := int64(target - len(a.text) - 2); fitsInt8(distance) {
 		a.text = append(a.text, 0x70|byte(c), byte(distance))
 	} else {
-		a.aim(a.jumpIf(c), target)
+		a.aim(a.JumpIf(c), target)
 	}
 }
 
@@ -202,18 +200,6 @@ func (a *assembler) align(boundary int) {
 	}
 }
 
-// constant returns the address of data, whose size is a power of two.
-func (a *assembler) constant(data []byte) operand {
-	offset, ok := a.pooled[string(data)]
-	if !ok {
-		a.pool = append(a.pool, make([]byte, -len(a.pool)&(len(data)-1))...)
-		offset = len(a.pool)
-		a.pool = append(a.pool, data...)
-		a.pooled[string(data)] = offset
-	}
-	return operand{kind: inPool, number: int64(offset)}
-}
-
 // link returns the instructions followed by their constants.
 func (a *assembler) link() []byte {
 	a.align(64)
@@ -221,5 +207,5 @@ func (a *assembler) link() []byte {
 		field := a.text[position:]
 		binary.LittleEndian.PutUint32(field, binary.LittleEndian.Uint32(field)+uint32(len(a.text)))
 	}
-	return append(a.text, a.pool...)
+	return append(a.text, a.pool.Bytes...)
 }

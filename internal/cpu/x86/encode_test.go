@@ -7,7 +7,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/kiln/kiln/internal/cpu/cputest"
 )
+
+func pick[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choices))] }
 
 var (
 	generalNames = [][]string{
@@ -135,9 +139,9 @@ func TestEveryFormDisassemblesToItself(t *testing.T) {
 			}
 		}
 	}
-	listing := disassemble(t, a.text)
+	listing := cputest.Disassemble(t, "amd64", a.text)
 	for i, w := range want {
-		got := listing[i].text
+		got := listing[i].Text
 		if normalize(got) != w.text {
 			t.Fatalf("%s, %d bytes wide, became %s", w.text, w.width, got)
 		}
@@ -151,20 +155,20 @@ func TestEveryFormDisassemblesToItself(t *testing.T) {
 }
 
 func TestJumpsPaddingAndConstants(t *testing.T) {
-	a := assembler{pooled: map[string]int{}}
-	skip := a.jumpIf(noCarry)
+	var a assembler
+	skip := a.JumpIf(noCarry)
 	a.loadImmediate(9, 1<<40)
 	a.align(32)
-	a.constant([]byte{1, 2})
-	a.vector(vpermilps, 16, register(1), a.constant(make([]byte, 16)), imm(7))
-	a.jumpBackIf(less, 32)
-	a.land(skip)
+	a.pool.Table(2, 1, func(i int) int64 { return int64(i) })
+	a.vector(vpermilps, 16, register(1), pooled(a.pool.Table(4, 4, func(int) int64 { return 0 })), imm(7))
+	a.JumpBackIf(less, 32)
+	a.Land(skip)
 	a.signExtendRAX()
 	a.leaveFunction()
 	var got []string
-	for _, in := range disassemble(t, a.link()[:64]) {
-		if !strings.Contains(in.text, "nop") {
-			got = append(got, in.text)
+	for _, in := range cputest.Disassemble(t, "amd64", a.link()[:64]) {
+		if !strings.Contains(in.Text, "nop") {
+			got = append(got, in.Text)
 		}
 	}
 	want := []string{

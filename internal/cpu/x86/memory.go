@@ -1,6 +1,7 @@
 package x86
 
 import (
+	"github.com/kiln/kiln/internal/cpu/native"
 	"github.com/kiln/kiln/internal/cpu/regalloc"
 	"github.com/kiln/kiln/internal/ir"
 )
@@ -32,27 +33,10 @@ var (
 	scatters      = defIndexed("vscatter", "sr", 0x660F38A2, evexOnly)
 )
 
-// access names the arguments of a memory operation. Those it lacks are nil.
-type access struct{ index, data, mask *value }
-
-func accessOf(v *value) (x access) {
-	rest := v.Args[1:]
-	if v.Op == ir.Gather || v.Op == ir.Scatter {
-		x.index, rest = rest[0], rest[1:]
-	}
-	if v.Op >= ir.StoreOne && v.Op <= ir.Scatter {
-		x.data, rest = rest[0], rest[1:]
-	}
-	if len(rest) > 0 {
-		x.mask = rest[0]
-	}
-	return x
-}
-
-func (e *emitter) memoryStep(v *value) {
-	x, size := accessOf(v), v.Buffer.ElemSize
+func (e *emitter) MemoryStep(v *value) {
+	x, size := native.AccessOf(v), v.Buffer.ElemSize
 	switch {
-	case size < 4 && (x.index != nil || x.mask != nil && !e.avx512) || v.Op == ir.Scatter && !e.avx512:
+	case size < 4 && (x.Index != nil || x.Mask != nil && !e.avx512) || v.Op == ir.Scatter && !e.avx512:
 		e.accessByLane(v)
 	case v.Op == ir.Prefetch && v.Buffer.Streamed: // it would fetch what streaming spares
 	case v.Op == ir.Prefetch:
@@ -60,10 +44,10 @@ func (e *emitter) memoryStep(v *value) {
 	case v.Type == ir.Int:
 		src := e.address(v)
 		e.scalar(scalarLoads[size], e.define(), src)
-	case x.index != nil:
+	case x.Index != nil:
 		e.gatherOrScatter(v)
 	case v.Op == ir.StoreOne:
-		e.storeLow(e.address(v), e.use(x.data), size)
+		e.storeLow(e.address(v), e.use(x.Data), size)
 	case v.Op == ir.Store:
 		e.storeVector(v)
 	default:
@@ -107,7 +91,7 @@ func (e *emitter) indexableAddress(v *value) operand {
 // loadVector translates a Load or a LoadOne. It asks for the destination once it has the operands.
 func (e *emitter) loadVector(v *value, destination func() operand) {
 	src, size, width := e.address(v), v.Buffer.ElemSize, e.width(v.Type)
-	switch mask := accessOf(v).mask; {
+	switch mask := native.AccessOf(v).Mask; {
 	case v.Op == ir.LoadOne && size < 4:
 		element := e.temp(regalloc.Scalar)
 		e.scalar(scalarLoads[size], element, src)
@@ -126,19 +110,19 @@ func (e *emitter) loadVector(v *value, destination func() operand) {
 }
 
 func (e *emitter) storeVector(v *value) {
-	x, size := accessOf(v), v.Buffer.ElemSize
-	dst, src, width := e.address(v), e.use(x.data), e.width(x.data.Type)
+	x, size := native.AccessOf(v), v.Buffer.ElemSize
+	dst, src, width := e.address(v), e.use(x.Data), e.width(x.Data.Type)
 	switch f := vectorStores[size]; {
-	case v.Buffer.Streamed && x.mask == nil && size*e.lanes >= 16 && size > 1:
+	case v.Buffer.Streamed && x.Mask == nil && size*e.lanes >= 16 && size > 1:
 		e.stream(dst, src, size)
 	case !e.has(f):
 		e.storeLow(dst, e.pack(src, size), size*e.lanes)
-	case x.mask == nil:
+	case x.Mask == nil:
 		e.vector(f, width, dst, src)
 	case e.avx512:
-		e.vector(f, width, dst.masked(e.use(x.mask).reg), src)
+		e.vector(f, width, dst.masked(e.use(x.Mask).reg), src)
 	default:
-		e.vector(vmaskmovpsStore, width, dst, e.maskFor(x.data.Type, x.mask), src)
+		e.vector(vmaskmovpsStore, width, dst, e.maskFor(x.Data.Type, x.Mask), src)
 	}
 }
 
@@ -155,12 +139,12 @@ func (e *emitter) stream(dst, src operand, size int) {
 	address, bytes := e.temp(regalloc.Scalar), size*e.lanes
 	e.scalar(lea, address, dst)
 	e.scalar(testImm, address, imm(int64(bytes-1)))
-	unaligned := e.jumpIf(notEqual)
+	unaligned := e.JumpIf(notEqual)
 	e.vector(vmovntps, bytes, dst, src)
 	done := e.jump()
-	e.land(unaligned)
+	e.Land(unaligned)
 	e.vector(vmovupsStore, bytes, dst, src)
-	e.land(done)
+	e.Land(done)
 }
 
 // storeLow stores the first bytes of a vector.
@@ -174,34 +158,34 @@ func (e *emitter) storeLow(dst, src operand, bytes int) {
 }
 
 func (e *emitter) gatherOrScatter(v *value) {
-	x, t := accessOf(v), v.Type
-	if x.data != nil {
-		t = x.data.Type
+	x, t := native.AccessOf(v), v.Type
+	if x.Data != nil {
+		t = x.Data.Type
 	}
-	elements := e.indexableAddress(v).indexed(e.use(x.index).reg, v.Buffer.ElemSize)
-	width := max(e.width(t), e.width(x.index.Type))
+	elements := e.indexableAddress(v).indexed(e.use(x.Index).reg, v.Buffer.ElemSize)
+	width := max(e.width(t), e.width(x.Index.Type))
 
 	// These instructions clear their mask as they go.
 	pending := e.temp(e.Class(ir.Mask))
 	switch {
-	case x.mask == nil && e.avx512:
+	case x.Mask == nil && e.avx512:
 		e.copy(ir.Mask, pending, e.maskConstant(1))
-	case x.mask == nil:
+	case x.Mask == nil:
 		e.copy(t, pending, e.allOnes())
 	case e.avx512:
-		e.copy(ir.Mask, pending, e.use(x.mask))
+		e.copy(ir.Mask, pending, e.use(x.Mask))
 	default:
-		e.copy(t, pending, e.maskFor(t, x.mask))
+		e.copy(t, pending, e.maskFor(t, x.Mask))
 	}
-	if x.data != nil {
-		e.vector(scatters.of(x.index.Type, t), width, elements.masked(pending.reg), e.use(x.data))
+	if x.Data != nil {
+		e.vector(scatters.of(x.Index.Type, t), width, elements.masked(pending.reg), e.use(x.Data))
 		return
 	}
 	dst := e.defineApart()
 	e.clear(dst)
 	if e.avx512 {
-		e.vector(gathersAVX512.of(x.index.Type, t), width, dst.masked(pending.reg), elements)
+		e.vector(gathersAVX512.of(x.Index.Type, t), width, dst.masked(pending.reg), elements)
 	} else {
-		e.vector(gathersAVX2.of(x.index.Type, t), width, dst, elements, pending)
+		e.vector(gathersAVX2.of(x.Index.Type, t), width, dst, elements, pending)
 	}
 }

@@ -1,6 +1,9 @@
 package x86
 
-import "github.com/kiln/kiln/internal/cpu/regalloc"
+import (
+	"github.com/kiln/kiln/internal/cpu/native"
+	"github.com/kiln/kiln/internal/cpu/regalloc"
+)
 
 type reg = regalloc.Reg
 
@@ -44,6 +47,8 @@ func register(r reg) operand { return operand{reg: r} }
 
 func imm(n int64) operand { return operand{kind: immediate, number: n} }
 
+func pooled(offset int) operand { return operand{kind: inPool, number: int64(offset)} }
+
 func at(base reg, displacement int) operand {
 	return operand{kind: inMemory, reg: base, index: noIndex, number: int64(displacement)}
 }
@@ -67,7 +72,7 @@ func fitsInt8(n int64) bool  { return n == int64(int8(n)) }
 func fitsInt32(n int64) bool { return n == int64(int32(n)) }
 
 // condition is a test of the flags, numbered as in the opcodes that make one.
-type condition uint8
+type condition = native.Condition
 
 const (
 	noCarry   condition = 0x3
@@ -78,5 +83,3 @@ const (
 	lessEqual condition = 0xE
 	greater   condition = 0xF
 )
-
-func (c condition) negated() condition { return c ^ 1 }

@@ -1,8 +1,7 @@
 package x86
 
 import (
-	"math/bits"
-
+	"github.com/kiln/kiln/internal/cpu/native"
 	"github.com/kiln/kiln/internal/cpu/regalloc"
 	"github.com/kiln/kiln/internal/ir"
 )
@@ -18,8 +17,8 @@ var (
 	}
 )
 
-// scalarStep translates a step that yields an Int.
-func (e *emitter) scalarStep(v *value) {
+// ScalarStep translates a step that yields an Int.
+func (e *emitter) ScalarStep(v *value) {
 	switch v.Op {
 	case ir.First:
 		e.first(v.Args[0])
@@ -29,7 +28,7 @@ func (e *emitter) scalarStep(v *value) {
 		e.scalar(set[holds], dst)
 		e.scalar(scalarLoads[1], dst, dst)
 	case ir.Select:
-		holds := e.test(v.Args[0])
+		holds := e.Test(v.Args[0])
 		chosen := e.source(mov, v.Args[1])
 		e.scalar(cmov[holds], e.defineFrom(v.Args[2]), chosen)
 	case ir.ShiftLeft, ir.ShiftRight, ir.ShiftRightSigned:
@@ -127,23 +126,20 @@ func (e *emitter) divide(a, b *value) {
 		e.alloc.DefineAs(rax)
 		return
 	}
-	// Multiply by the reciprocal, scaled to 64 bits and rounded up (Granlund and
-	// Montgomery, 1994). Its top bit is set, which adding the dividend makes up for.
-	shift := bits.Len64(uint64(b.Imm-1)) - 1
-	reciprocal, _ := bits.Div64(1<<shift, 0, uint64(b.Imm))
-	e.loadImmediate(rax, int64(reciprocal+1))
+	factor, shift := native.Reciprocal(b.Imm)
+	e.loadImmediate(rax, factor)
 	e.scalar(imulWide, dividend)
 	e.alu(add, high, dividend)
-	e.scalar(sar, high, imm(int64(shift)))
+	e.scalar(sar, high, imm(shift))
 	e.scalar(mov, low, dividend)
 	e.scalar(shr, low, imm(63))
 	e.alu(add, high, low) // rounds a negative quotient towards zero
 	e.alloc.DefineAs(rdx)
 }
 
-// test sets the flags, and returns the condition that holds unless v is 0.
-func (e *emitter) test(v *value) condition {
-	if v.Folded && setsFlags(v.Op) {
+// Test sets the flags, and returns the condition that holds unless v is 0.
+func (e *emitter) Test(v *value) condition {
+	if v.Folded && native.SetsFlags(v) {
 		return e.setFlags(v)
 	}
 	e.alu(cmp, e.source(mov, v), imm(0))

@@ -1,8 +1,6 @@
 package x86
 
 import (
-	"encoding/binary"
-
 	"github.com/kiln/kiln/internal/cpu/regalloc"
 	"github.com/kiln/kiln/internal/ir"
 )
@@ -87,20 +85,12 @@ func (e *emitter) has(f *form) bool { return f != nil && (e.avx512 || f.flags&ev
 
 // table returns a constant of count elements.
 func (e *emitter) table(count, size int, element func(i int) int64) operand {
-	data := make([]byte, 0, 64+8)
-	for i := range count {
-		data = binary.LittleEndian.AppendUint64(data, uint64(element(i)))[:len(data)+size]
-	}
-	return e.constant(data)
+	return pooled(e.pool.Table(count, size, element))
 }
 
-// repeated returns count lanes of a Const.
+// repeated returns count lanes of a Const or a Lane.
 func (e *emitter) repeated(v *value, count int) operand {
-	bits := v.Imm
-	if v.Type == ir.Mask {
-		bits = -bits
-	}
-	return e.table(count, laneBytes(v.Type), func(int) int64 { return bits })
+	return pooled(e.pool.Vector(v, count, laneBytes(v.Type)))
 }
 
 // maskConstant returns what a mask register holds when all lanes are 0 or all
@@ -115,7 +105,7 @@ func (e *emitter) allOnes() operand { return e.table(8, 4, func(int) int64 { ret
 func (e *emitter) home(v *value, mayBroadcast bool) operand {
 	switch {
 	case v.Op == ir.Lane:
-		return e.table(e.lanes, laneBytes(v.Type), func(i int) int64 { return int64(i) })
+		return e.repeated(v, e.lanes)
 	case v.Op != ir.Const:
 		return e.inFrame(spillsAt + v.Slot())
 	case mayBroadcast:

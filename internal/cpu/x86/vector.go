@@ -99,8 +99,8 @@ const (
 	downwards     = 1
 )
 
-// vectorStep translates a step that yields a vector and accesses no buffer.
-func (e *emitter) vectorStep(v *value) {
+// VectorStep translates a step that yields a vector and accesses no buffer.
+func (e *emitter) VectorStep(v *value) {
 	switch v.Op {
 	case ir.Splat:
 		e.splat(v)

@@ -1,16 +1,16 @@
-package x86
+package native_test
 
 import (
-	"fmt"
 	"maps"
 	"math"
-	"os"
-	"runtime"
 	"strconv"
 	"strings"
 	"testing"
-	"unsafe"
 
+	"github.com/kiln/kiln/internal/cpu/arm64"
+	"github.com/kiln/kiln/internal/cpu/cputest"
+	"github.com/kiln/kiln/internal/cpu/native"
+	"github.com/kiln/kiln/internal/cpu/x86"
 	"github.com/kiln/kiln/internal/ir"
 )
 
@@ -18,7 +18,7 @@ const tileRows = 6
 
 // matmulTile builds a register tile of a matrix product with the surroundings
 // that compete for its registers: many live scalars and a heavy epilogue.
-func matmulTile(t testing.TB, isa ISA, unroll int) (k *ir.Kernel, columns int) {
+func matmulTile(t testing.TB, isa native.ISA, unroll int) (k *ir.Kernel, columns int) {
 	lanes, columns := isa.Target().VectorBytes/4, (isa.Target().Registers-1)/(tileRows+1)
 	s := sketch{Kernel: ir.Kernel{Lanes: lanes, Buffers: []ir.Buffer{{ElemSize: 4}, {ElemSize: 4, Arg: 1}, {ElemSize: 4, Arg: 2}}}}
 	zero, depth := s.constant(ir.Int, 0), s.emit(ir.Param, ir.Int, 0)
@@ -64,15 +64,20 @@ func matmulTile(t testing.TB, isa ISA, unroll int) (k *ir.Kernel, columns int) {
 }
 
 // innerLoop returns the instructions of the first loop to end.
-func innerLoop(t *testing.T, code *Code) (body []instruction) {
-	listing := disassemble(t, code.Bytes())
+func innerLoop(t *testing.T, k *ir.Kernel, isa native.ISA) (body []cputest.Instruction) {
+	arch, jump := "amd64", "jl "
+	if isa == arm64.NEON {
+		arch, jump = "arm64", "b.lt "
+	}
+	image := isa.Translate(k)
+	listing := cputest.Disassemble(t, arch, image.Bytes[:image.TextBytes])
 	for i, in := range listing {
-		target, err := strconv.ParseInt(strings.TrimPrefix(in.text, "jl "), 0, 64)
-		if err != nil || target > in.address {
+		target, err := strconv.ParseInt(strings.TrimPrefix(in.Text, jump), 0, 64)
+		if err != nil || target > in.Address {
 			continue
 		}
 		for _, earlier := range listing[:i+1] {
-			if earlier.address >= target {
+			if earlier.Address >= target {
 				body = append(body, earlier)
 			}
 		}
@@ -83,23 +88,28 @@ func innerLoop(t *testing.T, code *Code) (body []instruction) {
 }
 
 func TestMatmulLoopHasNoMovesOrSpills(t *testing.T) {
-	for _, isa := range []ISA{AVX2, AVX512} {
+	for _, isa := range isas {
 		for _, unroll := range []int{1, 4} {
 			k, columns := matmulTile(t, isa, unroll)
-			loop := innerLoop(t, compile(t, k, isa))
-			got := map[string]int{}
+			loop, got := innerLoop(t, k, isa), map[string]int{}
 			for _, in := range loop {
-				name, operands, _ := strings.Cut(in.text, " ")
+				name, operands, _ := strings.Cut(in.Text, " ")
 				if got[name]++; strings.Contains(operands, "[rdi") {
-					t.Errorf("%v: %s touches a spill slot", isa, in.text)
+					t.Errorf("%v: %s touches a spill slot", isa, in.Text)
 				}
 			}
-			want := map[string]int{
+			alignment, want := int64(32), map[string]int{
 				"vmovups": unroll * columns, "vbroadcastss": unroll * tileRows, "vfmadd231ps": unroll * tileRows * columns,
 				"imul": 2, "add": 1, "cmp": 1, "jl": 1,
 			}
-			if !maps.Equal(got, want) || loop[0].address%32 != 0 {
-				t.Errorf("%v: the loop at %#x has %v, want %v", isa, loop[0].address, got, want)
+			if isa == arm64.NEON {
+				alignment, want = 16, map[string]int{
+					"ldr": unroll * (columns + tileRows), "fmla": unroll * tileRows * columns,
+					"mul": 1, "lsl": 1, "add": 3, "cmp": 1, "b.lt": 1,
+				}
+			}
+			if !maps.Equal(got, want) || loop[0].Address%alignment != 0 {
+				t.Errorf("%v: the loop at %#x has %v, want %v", isa, loop[0].Address, got, want)
 			}
 		}
 	}
@@ -117,88 +127,10 @@ func TestAccumulatorsUpdateInPlace(t *testing.T) {
 		s.set(least, s.op(ir.Select, s.emit(ir.Less, ir.Mask, 0, x, old), x, old))
 	})
 	var got []string
-	for _, in := range innerLoop(t, compile(t, s.finish(t, AVX512), AVX512)) {
-		got = append(got, strings.Fields(in.text)[0])
+	for _, in := range innerLoop(t, s.finish(t, x86.AVX512), x86.AVX512) {
+		got = append(got, strings.Fields(in.Text)[0])
 	}
 	if want := "vaddps vfmadd132ps vmovups vcmpltps vblendmps add cmp jl"; strings.Join(got, " ") != want {
 		t.Errorf("the loop is %v, want %s", got, want)
 	}
-}
-
-func TestCompileRejectsWhatItCannotTranslate(t *testing.T) {
-	for want, k := range map[string]*ir.Kernel{
-		"8 or 4 lanes, not 16": {Lanes: 16},
-		"local buffers take":   {Lanes: 8, LocalBytes: maxLocalBytes + 64},
-	} {
-		if _, err := Compile(k, AVX2); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want an error about %q", err, want)
-		}
-	}
-}
-
-func TestRunRefusesTooFewArguments(t *testing.T) {
-	k, _ := matmulTile(t, AVX2, 1)
-	code := compile(t, k, AVX2)
-	defer func() {
-		if message, _ := recover().(string); !strings.Contains(message, "needs 3 arguments and 1 parameters") {
-			t.Errorf("the panic is %q", message)
-		}
-	}()
-	code.Run(nil, nil, nil, 0, 0)
-}
-
-func TestPerfMapNamesTheCode(t *testing.T) {
-	if runtime.GOOS != "linux" {
-		t.Skip("perf runs only on Linux")
-	}
-	t.Setenv("KILN_PERFMAP", "1")
-	path := fmt.Sprintf("/tmp/perf-%d.map", os.Getpid())
-	t.Cleanup(func() { _ = os.Remove(path) })
-	code := compile(t, &ir.Kernel{Lanes: 8}, AVX2)
-	got, err := os.ReadFile(path)
-	if want := fmt.Sprintf("%x 4 kiln_avx2_0_instructions\n", uintptr(code.block.Entry())); !strings.HasSuffix(string(got), want) {
-		t.Errorf("the map holds %q (%v), want %q", got, err, want)
-	}
-}
-
-// tileRunner returns a function that runs tasks of a matmulTile.
-func tileRunner(t testing.TB, isa ISA, depth int) (run func(tasks int), flops int) {
-	if !isa.Supported() {
-		t.Skip("this processor lacks", isa)
-	}
-	k, columns := matmulTile(t, isa, 1)
-	code := compile(t, k, isa)
-	memory := func(bytes int) unsafe.Pointer { return unsafe.Pointer(&aligned(bytes)[0]) }
-	row := 4 * columns * k.Lanes
-	args := []unsafe.Pointer{memory(4 * tileRows * depth), memory(row * depth), memory(row * tileRows)}
-	scratch := memory(code.ScratchBytes())
-	return func(tasks int) { code.Run(args, []int64{int64(depth)}, scratch, 0, tasks) }, 2 * depth * tileRows * row / 4
-}
-
-func TestRunDoesNotAllocate(t *testing.T) {
-	run, _ := tileRunner(t, AVX2, 4)
-	if allocations := testing.AllocsPerRun(10, func() { run(1) }); allocations != 0 {
-		t.Errorf("Run allocates %v times", allocations)
-	}
-}
-
-func BenchmarkMatmulTile(b *testing.B) {
-	for _, isa := range []ISA{AVX2, AVX512} {
-		b.Run(isa.String(), func(b *testing.B) {
-			run, flops := tileRunner(b, isa, 512)
-			for b.Loop() {
-				run(1)
-			}
-			b.ReportMetric(float64(flops)*float64(b.N)/float64(b.Elapsed().Nanoseconds()), "GFLOP/s")
-		})
-	}
-}
-
-func BenchmarkCompile(b *testing.B) {
-	k, _ := matmulTile(b, AVX512, 4)
-	b.ReportAllocs()
-	for b.Loop() {
-		compile(b, k, AVX512)
-	}
-	b.ReportMetric(float64(k.Count), "instructions")
 }

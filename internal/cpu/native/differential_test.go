@@ -1,4 +1,4 @@
-package x86
+package native_test
 
 import (
 	"bytes"
@@ -10,6 +10,8 @@ import (
 	"unsafe"
 
 	"github.com/kiln/kiln/internal/cpu/interp"
+	"github.com/kiln/kiln/internal/cpu/native"
+	"github.com/kiln/kiln/internal/cpu/x86"
 	"github.com/kiln/kiln/internal/ir"
 )
 
@@ -64,7 +66,7 @@ func launch(code runnable, seed uint64) (memory []byte, fault int) {
 }
 
 func TestRandomKernelsAgreeWithTheInterpreter(t *testing.T) {
-	onEachTarget(t, func(t *testing.T, isa ISA, lanes int) {
+	onEachTarget(t, func(t *testing.T, isa native.ISA, lanes int) {
 		for seed := range *kernelCount {
 			k := generate(rand.New(rand.NewPCG(seed, 0)), lanes, isa.Target()).finish(t, isa)
 			want, wantFault := launch(interp.Compile(k), seed)
@@ -84,7 +86,7 @@ func TestRandomKernelsAgreeWithTheInterpreter(t *testing.T) {
 // Random kernels seldom come near the edges of DotPairs, so this aims its
 // exponents at them.
 func TestDotPairsAgreesWithTheInterpreter(t *testing.T) {
-	if !AVX512.Supported() || !AVX512.Target().DotPairs {
+	if !x86.AVX512.Supported() || !x86.AVX512.Target().DotPairs {
 		t.Skip("this processor lacks AVX512-BF16")
 	}
 	const lanes, tasks = 16, 1 << 13
@@ -94,7 +96,7 @@ func TestDotPairsAgreesWithTheInterpreter(t *testing.T) {
 		operand := func(n int64) *ir.Instr { return s.access(ir.Load, ir.F32, 0, n*lanes*tasks, at) }
 		s.access(ir.Store, ir.Void, 1, 0, at, s.op(ir.DotPairs, operand(0), operand(1), operand(2)))
 	})
-	k, r := s.finish(t, AVX512), rand.New(rand.NewPCG(1, 2))
+	k, r := s.finish(t, x86.AVX512), rand.New(rand.NewPCG(1, 2))
 	type exponents struct{ least, count uint32 }
 	draw := func(e exponents) uint32 { return r.Uint32()&0x807fffff | (e.least+r.Uint32N(e.count))<<23 }
 	for _, c := range []struct {
@@ -118,7 +120,7 @@ func TestDotPairsAgreesWithTheInterpreter(t *testing.T) {
 			code.Run([]unsafe.Pointer{unsafe.Pointer(&in[0]), unsafe.Pointer(&out[0])}, nil, unsafe.Pointer(&aligned(code.ScratchBytes())[0]), 0, tasks)
 			return out
 		}
-		got := run(compile(t, k, AVX512))
+		got := run(compile(t, k, x86.AVX512))
 		for i, want := range run(interp.Compile(k)) {
 			if math.Float32bits(got[i]) != math.Float32bits(want) && !(math.IsNaN(float64(got[i])) && math.IsNaN(float64(want))) {
 				t.Fatalf("%08x·%08x + %08x is %x, want %x", in[i], in[i+lanes*tasks], in[i+2*lanes*tasks], got[i], want)
@@ -128,10 +130,10 @@ func TestDotPairsAgreesWithTheInterpreter(t *testing.T) {
 }
 
 func TestCompilingTwiceGivesTheSameBytes(t *testing.T) {
-	for _, isa := range []ISA{AVX2, AVX512} {
+	for _, isa := range isas {
 		for seed := range uint64(20) {
 			k := generate(rand.New(rand.NewPCG(seed, 0)), isa.Target().VectorBytes/8, isa.Target()).finish(t, isa)
-			if !bytes.Equal(compile(t, k, isa).block.Bytes(), compile(t, k, isa).block.Bytes()) {
+			if !bytes.Equal(isa.Translate(k).Bytes, isa.Translate(k).Bytes) {
 				t.Errorf("%v, seed %d: the two translations differ", isa, seed)
 			}
 		}
@@ -139,7 +141,7 @@ func TestCompilingTwiceGivesTheSameBytes(t *testing.T) {
 }
 
 func TestDivisionByConstants(t *testing.T) {
-	onEachTarget(t, func(t *testing.T, isa ISA, lanes int) {
+	onEachTarget(t, func(t *testing.T, isa native.ISA, lanes int) {
 		for _, divisor := range specialIntegers {
 			if divisor == 0 || divisor == -1 {
 				continue

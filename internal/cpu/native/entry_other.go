@@ -1,9 +1,9 @@
-//go:build !amd64
+//go:build !amd64 && !arm64
 
-package x86
+package native
 
 import "unsafe"
 
 func jump(_ unsafe.Pointer, _ *unsafe.Pointer, _ *int64, _ unsafe.Pointer, _, _ int) {
-	panic("x86: this processor cannot run x86-64 code")
+	panic("native: no emitter supports this processor")
 }

@@ -1,4 +1,4 @@
-package x86
+package native_test
 
 import (
 	"math"
@@ -26,7 +26,7 @@ const randomLocalBytes = 12 * bufferElements
 
 var (
 	specialIntegers = []int64{
-		0, 1, -1, 2, 3, 7, 64, 127, 128, -128, -129, 0x7C00, 0xFFFF, 1<<24 + 1, 1<<53 + 1,
+		0, 1, -1, 2, 3, 7, 64, 127, 128, -128, -129, 4095, 4096, -4096, 0x7C00, 0xFFFF, 1<<24 + 1, 1<<53 + 1,
 		math.MaxInt32, math.MinInt32, 1 << 31, 1 << 32, math.MaxInt64, math.MinInt64,
 	}
 	specialFloats = []float64{
@@ -218,6 +218,8 @@ func (g *generator) compute(t ir.Type) *ir.Instr {
 	switch {
 	case t == ir.Mask && g.oneIn(2):
 		return g.comparison(ir.Mask, g.number())
+	case t == ir.Mask && g.oneIn(4): // that of a tail
+		return g.emit(ir.Less, t, 0, g.emit(ir.Lane, ir.I32, 0), g.constant(ir.I32, g.Int64N(int64(g.Lanes+3))-1))
 	case t == ir.Mask && g.oneIn(4):
 		return g.emit(ir.Splat, t, 0, g.truth())
 	case t == ir.Mask:
@@ -237,7 +239,9 @@ func (g *generator) compute(t ir.Type) *ir.Instr {
 	case t == ir.Int:
 		return g.scalar()
 	case t == ir.I32 && g.oneIn(3):
-		return g.emit(ir.FloatToHalf, t, 0, g.withoutNaN(g.operand(ir.F32)))
+		return g.half()
+	case t == ir.I32 && g.oneIn(3):
+		return g.emit(ir.ShiftLeft, t, 16, g.load(t))
 	case g.oneIn(3):
 		return g.emit(ir.Lane, t, 0)
 	case g.oneIn(2):
@@ -246,8 +250,14 @@ func (g *generator) compute(t ir.Type) *ir.Instr {
 	return g.emit(ir.Splat, t, 0, g.operand(ir.Int))
 }
 
+func (g *generator) half() *ir.Instr {
+	return g.emit(ir.FloatToHalf, ir.I32, 0, g.withoutNaN(g.operand(ir.F32)))
+}
+
 func (g *generator) scalar() *ir.Instr {
-	switch g.IntN(4) {
+	switch g.IntN(5) {
+	case 4:
+		return g.op(ir.Add, g.binary(ir.Int, ir.Mul), pick(g.Rand, g.operand, g.integer)(ir.Int))
 	case 0:
 		return g.emit(ir.Param, ir.Int, g.Int64N(paramCount))
 	case 1:
@@ -318,14 +328,18 @@ func (g *generator) store() {
 		g.access(ir.Prefetch, ir.Void, g.IntN(len(g.Buffers)), randomBits(g.Rand, ir.Int), g.operand(ir.Int))
 		return
 	}
-	g.transfer(pick(g.Rand, ir.StoreOne, ir.Store, ir.Scatter), ir.Void, g.withoutNaN(g.operand(g.number())))
+	data := g.withoutNaN(g.operand(g.number()))
+	if g.oneIn(6) {
+		data = g.half()
+	}
+	g.transfer(pick(g.Rand, ir.StoreOne, ir.Store, ir.Scatter), ir.Void, data)
 }
 
 // transfer emits an access that stays within a buffer of a fitting element size.
 func (g *generator) transfer(op ir.Op, t ir.Type, data *ir.Instr) *ir.Instr {
 	offset, imm, moved := g.small(63), 32+g.Int64N(64), t
 	if g.oneIn(10) { // beyond the reach of a displacement
-		far := pick[int64](g.Rand, 1<<29, -1<<31, 1<<40)
+		far := pick[int64](g.Rand, 1001, -1<<12, 1<<29, -1<<31, 1<<40)
 		offset, imm = g.op(ir.Sub, offset, g.constant(ir.Int, far)), imm+far
 	}
 	args := []*ir.Instr{offset}
