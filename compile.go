@@ -40,11 +40,15 @@ func Compile[F Func](f F) F {
 	return replay.(F)
 }
 
-// maxSignatures is how many plans a compiled function keeps.
-const maxSignatures = 64
+// What a compiled function keeps of its plans at most, although it always keeps the latest.
+const (
+	maxSignatures     = 256
+	maxSignatureBytes = 256 << 20
+)
 
 type compiled struct {
 	f          func(*Scope, ...*Tensor) []*Tensor
+	tracing    sync.Mutex // held to add a signature, which calls of the others do not wait for
 	mu         sync.Mutex
 	signatures []*signature // the most recently used last
 }
@@ -88,6 +92,20 @@ func (c *compiled) inline(s *Scope, in []*Tensor) (results []*Tensor) {
 }
 
 func (c *compiled) signatureFor(s *Scope, in []*Tensor) *signature {
+	if sig := c.find(s, in); sig != nil {
+		return sig
+	}
+	c.tracing.Lock()
+	defer c.tracing.Unlock()
+	sig := c.find(s, in)
+	if sig == nil {
+		sig = &signature{program: newProgram(newTrace(s, c.f, in)), options: s.scopeOptions}
+		c.add(sig)
+	}
+	return sig
+}
+
+func (c *compiled) find(s *Scope, in []*Tensor) *signature {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for i, sig := range slices.Backward(c.signatures) {
@@ -99,12 +117,20 @@ func (c *compiled) signatureFor(s *Scope, in []*Tensor) *signature {
 			return sig
 		}
 	}
-	sig := &signature{program: newProgram(newTrace(s, c.f, in)), options: s.scopeOptions}
-	if len(c.signatures) == maxSignatures {
-		c.signatures = slices.Delete(c.signatures, 0, 1)
+	return nil
+}
+
+func (c *compiled) add(latest *signature) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	bytes := latest.bytes
+	for i, sig := range slices.Backward(c.signatures) {
+		if bytes += sig.bytes; bytes > maxSignatureBytes || len(c.signatures)-i == maxSignatures {
+			c.signatures = slices.Delete(c.signatures, 0, i+1)
+			break
+		}
 	}
-	c.signatures = append(c.signatures, sig)
-	return sig
+	c.signatures = append(c.signatures, latest)
 }
 
 func standIn(t *Tensor) *Tensor {

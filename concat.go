@@ -1,6 +1,7 @@
 package kiln
 
 import (
+	"math"
 	"slices"
 
 	"github.com/kiln/kiln/internal/dtype"
@@ -33,16 +34,33 @@ func Concat(axis int, tensors ...*Tensor) *Tensor {
 	return concat("concat", axis, parts)
 }
 
+// fewParts is how many parts of an axis have their starts compiled in.
+const fewParts = 12
+
+// concat passes the starts of many parts at run time, so that they share their kernels.
 func concat(name string, axis int, parts []*Tensor) *Tensor {
+	count := 0
+	for _, part := range parts {
+		count += min(part.Size(), 1)
+	}
+	return join(name, axis, parts, count > fewParts)
+}
+
+func join(name string, axis int, parts []*Tensor, moving bool) *Tensor {
+	op := &graph.Op{Name: name, Kind: graph.Concat, Params: []int{axis}, Inputs: nodesOf(parts)}
 	sizes, total := make([]int, len(parts)), 0
 	for i, part := range parts {
+		if moving {
+			op.Offsets = append(op.Offsets, int32(total))
+		}
 		sizes[i] = part.shape()[axis]
 		total += sizes[i]
 	}
-	return record(&graph.Op{
-		Name: name, Kind: graph.Concat, Params: []int{axis}, Inputs: nodesOf(parts),
-		Gradient: func(b *Backward) []*Tensor { return b.Grads[0].Split(axis, sizes...) },
-	}, parts[0].DType(), parts[0].shapeWith(axis, total))
+	if total > math.MaxInt32 {
+		op.Offsets = nil
+	}
+	op.Gradient = func(b *Backward) []*Tensor { return b.Grads[0].Split(axis, sizes...) }
+	return record(op, parts[0].DType(), parts[0].shapeWith(axis, total))
 }
 
 // Stack joins tensors of one shape along a new axis.
@@ -114,8 +132,8 @@ func (t *Tensor) padWith(axis, before, after int, margins func(axis int) (head, 
 // unslice names the padding that is the gradient of a slice.
 const unslice = "unslice"
 
-func (t *Tensor) unsliced(axis, before, after int) *Tensor {
-	return concat(unslice, axis, []*Tensor{t.gap(axis, before), t, t.gap(axis, after)})
+func (t *Tensor) unsliced(axis, before, after int, moving bool) *Tensor {
+	return join(unslice, axis, []*Tensor{t.gap(axis, before), t, t.gap(axis, after)}, moving)
 }
 
 // gap returns zeros that can be joined to t along an axis.

@@ -4,9 +4,8 @@ import (
 	"slices"
 	"sync"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
 	"github.com/kiln/kiln/einsum"
+	"github.com/kiln/kiln/internal/cache"
 	"github.com/kiln/kiln/internal/contract"
 	"github.com/kiln/kiln/internal/errs"
 	"github.com/kiln/kiln/internal/graph"
@@ -31,7 +30,10 @@ type networkKey struct {
 	dtype DType
 }
 
-var networks, _ = lru.New[networkKey, *network](256) // fails only for a size below 1
+var networks = cache.New[networkKey, *network](256, 64<<20)
+
+// bytesPerStep is about what a network keeps for each step of its plan.
+const bytesPerStep = 2048
 
 func networkOf(plan *einsum.Plan, dt DType) *network {
 	if n, ok := networks.Get(networkKey{plan, dt}); ok {
@@ -44,8 +46,7 @@ func networkOf(plan *einsum.Plan, dt DType) *network {
 		}
 	}
 	n.whole = sync.OnceValue(func() *lowering { return n.lower(n.sizes) })
-	networks.Add(networkKey{plan, dt}, n)
-	return n
+	return networks.Add(networkKey{plan, dt}, n, bytesPerStep*len(n.steps))
 }
 
 func (n *network) check(operands []*Tensor) {

@@ -20,8 +20,9 @@ type Report struct {
 }
 
 // Step is one op of a plan with all that is fused into it. Its fields are Name,
-// the ops and the shape that they run over; Launches; Bytes, the size of the
-// arrays that it reads and writes; and Time, the least of several runs.
+// the ops and the shape that they run over; Launches; Tasks, how many threads could
+// share the costliest of those; Bytes, the size of the arrays that it reads and
+// writes; and Time, the least of several runs.
 type Step = plan.StepProfile
 
 // Explain plans and times what is pending of the tensors, and leaves it pending.
@@ -86,7 +87,7 @@ func (r *Report) WriteTrace(w io.Writer) error {
 	for _, s := range r.Steps {
 		events = append(events, map[string]any{
 			"ph": "X", "pid": 1, "tid": 1, "name": s.Name, "ts": microseconds(start), "dur": microseconds(s.Time),
-			"args": map[string]int{"bytes": s.Bytes, "launches": s.Launches},
+			"args": map[string]int{"bytes": s.Bytes, "launches": s.Launches, "tasks": s.Tasks},
 		})
 		start += s.Time + time.Nanosecond // so that rounding cannot make two overlap
 	}
@@ -99,13 +100,14 @@ func microseconds(d time.Duration) float64 { return float64(d) / float64(time.Mi
 func (r *Report) String() string {
 	var out strings.Builder
 	row := func(s Step) {
-		fmt.Fprintf(&out, "%10.1f %12d %8d  %s\n", microseconds(s.Time), s.Bytes, s.Launches, s.Name)
+		fmt.Fprintf(&out, "%10.1f %12d %8d %8d  %s\n", microseconds(s.Time), s.Bytes, s.Launches, s.Tasks, s.Name)
 	}
-	fmt.Fprintf(&out, "%10s %12s %8s  %s\n", "time (us)", "bytes", "launches", "step")
+	fmt.Fprintf(&out, "%10s %12s %8s %8s  %s\n", "time (us)", "bytes", "launches", "tasks", "step")
 	total := Step{Name: fmt.Sprintf("in all, with an arena of %d bytes", r.ArenaBytes)}
 	for _, s := range r.Steps {
 		row(s)
 		total.Time, total.Bytes, total.Launches = total.Time+s.Time, total.Bytes+s.Bytes, total.Launches+s.Launches
+		total.Tasks += s.Tasks
 	}
 	row(total)
 	return out.String()

@@ -17,6 +17,7 @@ type program struct {
 	plan      *plan.Plan
 	results   int // how many roots are returned; the rest are written
 	locks     []varLock
+	bytes     int // roughly what it keeps alive, and nothing else does
 
 	mu   sync.Mutex
 	idle []*workspace
@@ -35,7 +36,7 @@ type workspace struct {
 }
 
 func newProgram(t *trace) *program {
-	p := &program{trace: t, constants: make([]*device.Memory, len(t.sources)), results: len(t.graph.Roots) - len(t.written)}
+	p := &program{trace: t, constants: make([]*device.Memory, len(t.sources)), results: len(t.graph.Roots) - len(t.written), bytes: t.bytes}
 	if t.spread {
 		return p
 	}
@@ -48,6 +49,9 @@ func newProgram(t *trace) *program {
 		if s == (source{}) {
 			p.constants[leaf], err = plan.Move(t.graph.Device, t.graph.Memory[leaf])
 			must(err)
+			if p.constants[leaf] != t.graph.Memory[leaf] {
+				p.bytes += p.constants[leaf].Size
+			}
 		}
 		if s.variable == nil {
 			continue
@@ -61,6 +65,7 @@ func newProgram(t *trace) *program {
 	slices.SortFunc(p.locks, func(a, b varLock) int { return lockOrder(a.Var, b.Var) })
 	p.plan, err = plan.New(&t.graph, replaces)
 	must(err)
+	p.bytes += p.plan.Bytes
 	return p
 }
 

@@ -23,6 +23,7 @@ type trace struct {
 	written  []*Var // in lock order
 	graph    plan.Snapshot
 	sources  []source // of each of the graph's leaves
+	bytes    int      // roughly, of the graph and the constants that the function made
 	hasty    bool     // it met captured tensors that were pending
 	spread   bool     // over devices with different memory, so that it is no single plan
 }
@@ -84,6 +85,7 @@ func (t *trace) record(s *Scope, f func(*Scope, ...*Tensor) []*Tensor, in []*Ten
 	t.returned, t.draws = presence(results), s.key-t.firstKey
 	t.freeze(slices.Concat(compact(results), values), start)
 	t.findSources()
+	t.weigh(start)
 	t.spread = t.spread || slices.ContainsFunc(t.graph.Roots, t.graph.IsForeign)
 	return true
 }
@@ -131,6 +133,18 @@ func (t *trace) findSources() {
 		}
 		if t.spread = true; leaf.Op() == nil && leaf.Memory() == nil {
 			panic(errs.New("compile", "the function uses a tensor that belongs to another compiled function's trace"))
+		}
+	}
+}
+
+func (t *trace) weigh(start uint64) {
+	const bytesPerOp = 640 // a node, its op and their closures
+	for range t.graph.Pending {
+		t.bytes += bytesPerOp
+	}
+	for i, m := range t.graph.Memory {
+		if m != nil && t.graph.Leaves[i].Serial > start {
+			t.bytes += m.Size
 		}
 	}
 }

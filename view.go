@@ -1,6 +1,7 @@
 package kiln
 
 import (
+	"math"
 	"slices"
 
 	"github.com/kiln/kiln/internal/errs"
@@ -161,13 +162,43 @@ func (t *Tensor) Slice(axis, from, to int) *Tensor {
 	if start < 0 || start > end || end > n {
 		panic(errs.New("slice", "%d:%d is out of range for axis %d of %s", from, to, axis, t.describe()))
 	}
+	if extent := end - start; start > 0 && t.isWindow(axis, extent) {
+		return t.window(axis, start, extent)
+	}
+	return t.slice(axis, start, end)
+}
+
+func (t *Tensor) slice(axis, start, end int) *Tensor {
+	n := t.shape()[axis]
 	if end-start == n {
 		return t
 	}
 	return t.view("slice", t.shapeWith(axis, end-start), []int{axis, start}, func(_ *kernel.Builder, at kernel.Index) kernel.Index {
 		at[axis] = at[axis].Add(start)
 		return at
-	}, func(g *Tensor) *Tensor { return g.unsliced(axis, start, n-end) })
+	}, func(g *Tensor) *Tensor { return g.unsliced(axis, start, n-end, false) })
+}
+
+// isWindow reports whether a part of an axis is one of many that a loop might visit, and so small
+// that compiling for each would cost more than the work on it.
+func (t *Tensor) isWindow(axis, extent int) bool {
+	const fewestPlaces, mostElements = 9, 1 << 20
+	n := t.shape()[axis]
+	return extent > 0 && fewestPlaces*extent <= n && n <= math.MaxInt32 && t.Size()/n*extent <= mostElements
+}
+
+// window is a slice whose start is passed at run time.
+func (t *Tensor) window(axis, start, extent int) *Tensor {
+	last := t.shape()[axis] - extent
+	return record(&graph.Op{
+		Name: "window", Kind: graph.View, Params: []int{axis}, Offsets: []int32{int32(start)}, Inputs: []*graph.Node{t.node()},
+		Element: func(_ *kernel.Builder, in []*kernel.Buffer, at kernel.Index) kernel.Value {
+			at = slices.Clone(at)
+			at[axis] = at[axis].Add(plan.LoadOffset(in[1], last))
+			return in[0].Load(at...)
+		},
+		Gradient: func(b *Backward) []*Tensor { return []*Tensor{b.Grads[0].unsliced(axis, start, last-start, true)} },
+	}, t.DType(), t.shapeWith(axis, extent))
 }
 
 // fromEnd counts a negative position from the end of n.
@@ -204,9 +235,12 @@ func (t *Tensor) Split(axis int, sizes ...int) []*Tensor {
 	if left != 0 {
 		panic(errs.New("split", "the sizes %v do not add up to axis %d of %s", slices.Clone(sizes), axis, t.describe()))
 	}
-	parts, start := make([]*Tensor, len(sizes)), 0
+	parts, start, cut := make([]*Tensor, len(sizes)), 0, t.slice
+	if len(sizes) > fewParts {
+		cut = t.Slice
+	}
 	for i, size := range sizes {
-		parts[i], start = t.Slice(axis, start, start+size), start+size
+		parts[i], start = cut(axis, start, start+size), start+size
 	}
 	return parts
 }

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	lru "github.com/hashicorp/golang-lru/v2"
+	"github.com/kiln/kiln/internal/cache"
 )
 
 // ManyRuns is the Options.Runs at which a contraction of a millisecond gets the whole default effort.
@@ -42,12 +42,13 @@ func SearchLabels(inputs [][]int, output []int, shapes [][]int, o Options) (*Pla
 	return cached(key, shapes, o, func() (*expression, error) { return fromLabels(inputs, output) })
 }
 
-const cacheSize = 256
+var plans = cache.New[string, *Plan](256, 32<<20)
 
-var cache, _ = lru.New[string, *Plan](cacheSize) // fails only for a size below 1
+// bytesPerKeyByte is about how a plan's size compares with its key's, which also has every label.
+const bytesPerKeyByte = 64
 
 func cached(key []byte, shapes [][]int, o Options, read func() (*expression, error)) (*Plan, error) {
-	if plan, ok := cache.Get(string(key)); ok {
+	if plan, ok := plans.Get(string(key)); ok {
 		return plan, nil
 	}
 	e, err := read()
@@ -56,7 +57,7 @@ func cached(key []byte, shapes [][]int, o Options, read func() (*expression, err
 	}
 	plan, err := newPlan(e, shapes, o)
 	if err == nil {
-		cache.Add(string(key), plan)
+		plans.Add(string(key), plan, bytesPerKeyByte*len(key))
 	}
 	return plan, err
 }

@@ -42,7 +42,30 @@ func variable(in *ir.Instr, s span) *affine {
 	if s.lo == s.hi {
 		return number(s.lo)
 	}
-	return &affine{terms: []term{{in, 1, s}}, span: s}
+	return affine{terms: []term{{in, 1, s}}, span: s}.kept()
+}
+
+// kept returns a copy on the heap, in one allocation if it is short.
+func (a affine) kept() *affine {
+	var kept *affine
+	switch {
+	case len(a.terms) <= 1:
+		both := new(struct {
+			affine
+			room [1]term
+		})
+		kept, both.terms = &both.affine, both.room[:0]
+	case len(a.terms) <= 3:
+		both := new(struct {
+			affine
+			room [3]term
+		})
+		kept, both.terms = &both.affine, both.room[:0]
+	default:
+		kept = new(affine)
+	}
+	kept.terms, kept.offset, kept.span = append(kept.terms, a.terms...), a.offset, a.span
+	return kept
 }
 
 func sumOf(terms []term, offset int64) *affine { return &affine{terms, offset, spanOf(terms, offset)} }
@@ -60,8 +83,8 @@ func (a *affine) plus(b *affine, times int64) *affine {
 	if b.isConstant() {
 		return a.shifted(times * b.offset)
 	}
-	sum := a.plusInto(make([]term, 0, len(a.terms)+len(b.terms)), b, times)
-	return &sum
+	var scratch [8]term
+	return a.plusInto(scratch[:0], b, times).kept()
 }
 
 // plusInto is plus, with the terms appended to an empty slice.

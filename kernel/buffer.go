@@ -166,15 +166,18 @@ func (b *Buffer) Plain() bool {
 
 // Load returns the element at a position.
 func (b *Buffer) Load(at ...Value) Value {
-	at, inside := b.locate(at)
+	if b.memory != nil && b.plainlyHas(at) {
+		return b.loadMemory(at)
+	}
+	indices, inside := b.locate(at)
 	b.checkInside(inside)
-	return b.loadWhere(inside, 0, at)
+	return b.loadWhere(inside, 0, indices)
 }
 
 // LoadOr returns the element at a position, or fill if there is none.
 func (b *Buffer) LoadOr(fill Operand, at ...Value) Value {
-	at, inside := b.locate(at)
-	return b.loadWhere(inside, fill, at)
+	indices, inside := b.locate(at)
+	return b.loadWhere(inside, fill, indices)
 }
 
 // Store sets the element at a position to v, cast to the buffer's type. If the
@@ -184,17 +187,29 @@ func (b *Buffer) Store(v Value, at ...Value) {
 	if b.store == nil && (b.memory == nil || b.memory.readOnly) {
 		panic(k.misuse("an input cannot be stored to"))
 	}
-	at, inside := b.locate(at)
+	if b.memory != nil && !k.inRows && b.plainlyHas(at) {
+		b.storeMemory(v, at)
+		return
+	}
+	indices, inside := b.locate(at)
 	b.checkInside(inside)
 	if k.inRows && k.kernel.Subgroups > 0 && !k.inLanes && (b.memory == nil || !b.memory.Local) {
 		inside = inside.And(k.subgroup().Equal(0)) // a hook may update in place, so it must run once
 	}
-	b.where(inside, at, func(at Index) {
+	b.where(inside, indices, func(at Index) {
 		if b.memory != nil {
 			b.storeMemory(v, at)
 		} else {
 			b.blame(func() { b.store(v.Cast(b.dtype), at) })
 		}
+	})
+}
+
+// plainlyHas reports whether a position is one of indices whose ranges lie inside, as most are.
+func (b *Buffer) plainlyHas(at Index) bool {
+	b.k.current()
+	return slices.EqualFunc(at, b.shape, func(i Value, extent int) bool {
+		return i.dtype == I64 && i.sum.span.within(span{0, int64(extent - 1)}) && extent > 0
 	})
 }
 
@@ -204,15 +219,15 @@ func (b *Buffer) locate(at Index) (Index, Value) {
 	if len(at) != len(b.shape) {
 		panic(k.misuse("%d indices for a buffer of shape %v", len(at), b.shape))
 	}
-	at, inside := slices.Clone(at), k.truth(ints.Product(b.shape) > 0)
+	indices, inside := make(Index, len(at)), k.truth(ints.Product(b.shape) > 0)
 	for axis, i := range at {
 		i.require("indexing", i.dtype.IsInteger())
-		at[axis] = i.Cast(I64)
-		if !at[axis].sum.span.within(span{0, int64(b.shape[axis] - 1)}) {
-			inside = inside.And(at[axis].GreaterEqual(0)).And(at[axis].Less(b.shape[axis]))
+		i = i.Cast(I64)
+		if indices[axis] = i; !i.sum.span.within(span{0, int64(b.shape[axis] - 1)}) {
+			inside = inside.And(i.GreaterEqual(0)).And(i.Less(b.shape[axis]))
 		}
 	}
-	return at, inside
+	return indices, inside
 }
 
 func (b *Buffer) checkInside(inside Value) {

@@ -15,7 +15,7 @@ type launch struct {
 	root    *block
 	block   *block   // the innermost open block
 	homes   []*block // the block of each instruction, by ID
-	known   map[expression]*ir.Instr
+	instrs  instructions
 	fresh   map[expression]*ir.Instr // the block's loads since the last effect
 	buffers []*memory                // parallel to kernel.Buffers
 	inLanes bool                     // the lanes are already spread over a loop
@@ -56,18 +56,10 @@ func (b *block) enclosure() *ir.Instr {
 	return b.owner
 }
 
-type expression struct {
-	op     ir.Op
-	typ    ir.Type
-	buffer int
-	imm    int64
-	args   [3]*ir.Instr
-}
-
 func newLaunch(lanes int) *launch {
 	root := &block{}
 	root.floor = root
-	return &launch{kernel: ir.Kernel{Lanes: lanes}, root: root, block: root, known: map[expression]*ir.Instr{}, fresh: map[expression]*ir.Instr{}, literals: map[literal]*ir.Instr{}}
+	return &launch{kernel: ir.Kernel{Lanes: lanes}, root: root, block: root, fresh: map[expression]*ir.Instr{}, literals: map[literal]*ir.Instr{}}
 }
 
 func (k *Builder) current() *block {
@@ -93,29 +85,33 @@ func (k *Builder) pinned(in *ir.Instr) *ir.Instr {
 	return in
 }
 
+func (k *Builder) pin(op ir.Op, typ ir.Type, args ...*ir.Instr) *ir.Instr {
+	e := expression{op: op, typ: typ}
+	copy(e.args[:], args)
+	k.current()
+	return k.pinned(k.instrs.make(e))
+}
+
 // pure returns the value of an expression, placed as far out as its operands
 // and the enclosing conditionals allow.
 func (k *Builder) pure(e expression) *ir.Instr {
 	home := k.current().floor
-	if in := k.known[e]; in != nil && !k.homes[in.ID].closed {
+	place := k.instrs.place(e)
+	if in := *place; in != nil && !k.homes[in.ID].closed {
 		return in
 	}
-	in := &ir.Instr{Op: e.op, Type: e.typ, Buffer: e.buffer, Imm: e.imm, Args: make([]*ir.Instr, 0, len(e.args))}
+	in := k.instrs.make(e)
 	if e.args[0] == nil {
 		home = k.root
 	}
-	for _, arg := range e.args {
-		if arg == nil {
-			break
-		}
-		in.Args = append(in.Args, arg)
+	for _, arg := range in.Args {
 		if b := k.homes[arg.ID]; b.depth > home.depth {
 			home = b
 		}
 	}
 	k.register(in, home)
 	home.body = append(home.body, in)
-	k.known[e] = in
+	*place = in
 	return in
 }
 

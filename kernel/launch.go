@@ -180,5 +180,5 @@ func (k *Builder) Ravel(at Index, shape ...int) Value {
 		flat = flat.plusInto(scratch[axis%2][:0], i.visible().Cast(I64).sum, stride)
 		stride *= int64(shape[axis])
 	}
-	return k.index(&affine{slices.Clone(flat.terms), flat.offset, flat.span})
+	return k.index(flat.kept())
 }

@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"reflect"
 	"slices"
 
 	"github.com/kiln/kiln/internal/ir"
@@ -170,7 +171,7 @@ func (v Value) Select(a, b Operand) Value {
 	like, ok := a.(Value)
 	if !ok {
 		if like, ok = b.(Value); !ok {
-			panic(k.misuse("Select needs a Value to take its type from, not %v and %v", a, b))
+			panic(k.misuse("Select needs a Value to take its type from, not a %v and a %v", reflect.TypeOf(a), reflect.TypeOf(b)))
 		}
 	}
 	x, y := k.Const(like.dtype, a), k.Const(like.dtype, b)

@@ -59,23 +59,19 @@ func (k *Builder) laneOffsets(a address) *ir.Instr {
 }
 
 func (k *Builder) access(op ir.Op, typ ir.Type, a address, args ...*ir.Instr) *ir.Instr {
-	args = append([]*ir.Instr{a.base}, args...)
-	if mask := k.block.mask; mask != nil && op != ir.LoadOne && op != ir.Prefetch {
-		args = append(args, mask)
+	e := expression{op: op, typ: typ, buffer: a.buffer, imm: a.offset, args: operands{a.base}}
+	if count := 1 + copy(e.args[1:], args); op != ir.LoadOne && op != ir.Prefetch {
+		e.args[count] = k.block.mask
 	}
-	in := &ir.Instr{Op: op, Type: typ, Buffer: a.buffer, Imm: a.offset, Args: args}
-	if op.HasEffect() {
-		return k.pinned(in)
-	}
-	e := expression{op: op, typ: typ, buffer: a.buffer, imm: a.offset}
-	copy(e.args[:], args)
 	switch {
+	case op.HasEffect():
+		return k.pinned(k.instrs.make(e))
 	case k.buffers[a.buffer].readOnly:
 		return k.pure(e)
 	case k.kernel.Subgroups == 0: // on a CPU, loading again is better than spilling
-		return k.pinned(in)
+		return k.pinned(k.instrs.make(e))
 	case k.fresh[e] == nil:
-		k.fresh[e] = k.pinned(in)
+		k.fresh[e] = k.pinned(k.instrs.make(e))
 	}
 	return k.fresh[e]
 }
@@ -156,10 +152,10 @@ func (b *Buffer) PrefetchAnywhere(at ...Value) {
 	}
 	outer := k.prefetching
 	k.prefetching = true
-	at, inside := b.locate(at)
+	indices, inside := b.locate(at)
 	// The hook runs without its checks, so no later load may reuse its results.
 	k.nest(nil, 1, func(*block) {
-		b.where(inside, at, func(at Index) {
+		b.where(inside, indices, func(at Index) {
 			if b.load != nil {
 				b.loadInside(at)
 			} else {

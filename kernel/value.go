@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"math"
+	"reflect"
 
 	"github.com/kiln/kiln/internal/ir"
 )
@@ -77,10 +78,12 @@ func (k *Builder) Const(t DType, x Operand) Value {
 		case x == math.Trunc(x):
 			return k.Const(t, int64(x))
 		}
+		panic(k.misuse("%v (a float64) cannot be used as %v", x, t))
 	case bool:
 		return k.truth(x).Cast(t)
 	}
-	panic(k.misuse("%v (a %T) cannot be used as %v", x, x, t))
+	// Printing x itself would move every operand to the heap.
+	panic(k.misuse("a %v cannot be used as %v", reflect.TypeOf(x), t))
 }
 
 func (k *Builder) truth(b bool) Value {
@@ -99,7 +102,10 @@ func (k *Builder) wrap(t DType, in *ir.Instr) Value {
 
 func (k *Builder) index(a *affine) Value {
 	if a.isConstant() {
-		return Value{k: k, dtype: I64, sum: number(a.offset)}
+		if a.span != point(a.offset) {
+			a = number(a.offset)
+		}
+		return Value{k: k, dtype: I64, sum: a}
 	}
 	return Value{k: k, scope: k.current(), dtype: I64, sum: a}
 }
@@ -138,7 +144,7 @@ func (v Value) require(op string, ok bool) {
 
 // apply emits op on vectors of v's type.
 func (v Value) apply(op ir.Op, imm int64, others ...Value) Value {
-	e := expression{op: op, typ: vectorTypes[v.dtype], imm: imm, args: [3]*ir.Instr{v.vector()}}
+	e := expression{op: op, typ: vectorTypes[v.dtype], imm: imm, args: operands{v.vector()}}
 	for i, other := range others {
 		e.args[i+1] = other.vector()
 	}
@@ -154,7 +160,7 @@ type Var struct {
 // Var declares a variable with a first value, whose type it keeps.
 func (k *Builder) Var(first Value) *Var {
 	x := first.vector()
-	decl := k.pinned(&ir.Instr{Op: ir.Var, Type: x.Type, Args: []*ir.Instr{x}})
+	decl := k.pin(ir.Var, x.Type, x)
 	first.scope = k.block
 	return &Var{first, decl}
 }
@@ -162,7 +168,7 @@ func (k *Builder) Var(first Value) *Var {
 // Get returns the variable's present value.
 func (v *Var) Get() Value {
 	k := v.first.visible().k
-	return k.wrap(v.first.dtype, k.pinned(&ir.Instr{Op: ir.Get, Type: v.decl.Type, Args: []*ir.Instr{v.decl}}))
+	return k.wrap(v.first.dtype, k.pin(ir.Get, v.decl.Type, v.decl))
 }
 
 // Set changes the variable in the active lanes.
@@ -177,5 +183,5 @@ func (v *Var) Set(x Operand) {
 
 // overwrite changes the variable in all lanes, idle ones too.
 func (v *Var) overwrite(value Value) {
-	value.k.pinned(&ir.Instr{Op: ir.Set, Args: []*ir.Instr{v.decl, value.vector()}})
+	value.k.pin(ir.Set, ir.Void, v.decl, value.vector())
 }

@@ -21,9 +21,8 @@ import (
 	"sync"
 	"unsafe"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
 	"github.com/kiln/kiln/internal/alloc"
+	"github.com/kiln/kiln/internal/cache"
 	"github.com/kiln/kiln/internal/cudac"
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/ir"
@@ -47,7 +46,7 @@ type gpu struct {
 
 	allocator *alloc.Allocator
 	compiler  *nvidia.Compiler
-	kernels   *lru.Cache[string, func() (*kernel, error)]
+	kernels   *cache.Cache[string, func() (*kernel, error)]
 
 	// The rest is used only within do.
 	mu              sync.Mutex
@@ -107,7 +106,7 @@ func newGPU(index int) (*gpu, error) {
 		return nil, fmt.Errorf("opening %s: %w", g.name, err)
 	}
 	g.findLibrary(major)
-	g.kernels, _ = lru.New[string, func() (*kernel, error)](maxKernels) // fails only for a size below 1
+	g.kernels = cache.New[string, func() (*kernel, error)](maxKernels, maxKernelBytes)
 	g.allocator = g.newAllocator()
 	return g, nil
 }

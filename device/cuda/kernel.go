@@ -12,8 +12,8 @@ import (
 	"github.com/kiln/kiln/internal/nvidia"
 )
 
-// maxKernels is how many stay loaded when no routine uses them.
-const maxKernels = 4096
+// What stays loaded when no routine uses it. A kernel's code is about as large as its IR.
+const maxKernels, maxKernelBytes = 4096, 256 << 20
 
 // A kernel is loaded code, which is unloaded once it is unreachable.
 type kernel struct {
@@ -45,9 +45,7 @@ func (g *gpu) compile(k *ir.Kernel) func() (*kernel, error) {
 		}
 		return loaded, err
 	})
-	if known, ok, _ := g.kernels.PeekOrAdd(key, result); ok {
-		return known
-	}
+	result = g.kernels.Add(key, result, k.Bytes())
 	go func() { _, _ = result() }()
 	return result
 }

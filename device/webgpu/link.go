@@ -98,10 +98,7 @@ func (g *gpu) compile(l *launch) (err error) {
 		device.Kernels.Add(1)
 		return g.queue.Compile(source, bindings)
 	})
-	if earlier, found, _ := g.pipelines.PeekOrAdd(source, result); found {
-		result = earlier
-		g.pipelines.Get(source) // which marks it as used
-	}
+	result = g.pipelines.Add(source, result, len(source))
 	if l.pipeline, err = result(); err != nil {
 		g.pipelines.Remove(source)
 		return fmt.Errorf("compiling a kernel: %w", err)

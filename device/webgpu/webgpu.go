@@ -28,11 +28,10 @@ import (
 	"runtime"
 	"sync"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
 	"github.com/kiln/kiln/device/webgpu/internal/wgpu"
 	"github.com/kiln/kiln/device/webgpu/internal/wgsl"
 	"github.com/kiln/kiln/internal/alloc"
+	"github.com/kiln/kiln/internal/cache"
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/ir"
 )
@@ -81,14 +80,15 @@ type gpu struct {
 	name      string
 	adapter   *wgpu.Adapter
 	machine   wgsl.Machine
-	pipelines *lru.Cache[string, compilation] // by source
+	pipelines *cache.Cache[string, compilation] // by source
 
 	mu     sync.Mutex // for the rest; the allocator must not be called under it
 	queue  *wgpu.Device
 	status wgpu.Buffer // a wgsl.Status, which is clear between runs
 }
 
-const cachedPipelines = 2048
+// The pipelines that are kept when no routine uses them, and the bytes of their sources.
+const cachedPipelines, cachedSourceBytes = 2048, 32 << 20
 
 func newGPU(name string, a *wgpu.Adapter, budget int) (g *gpu, err error) {
 	g = &gpu{name: name, adapter: a, machine: wgsl.Machine{
@@ -98,9 +98,7 @@ func newGPU(name string, a *wgpu.Adapter, budget int) (g *gpu, err error) {
 		Software:       a.Kind == wgpu.CPU,
 	}}
 	g.Allocator = alloc.New(alloc.Source{Obtain: g.obtain, Budget: func() int { return budget }, Remote: g})
-	if g.pipelines, err = lru.New[string, compilation](cachedPipelines); err != nil {
-		return nil, err
-	}
+	g.pipelines = cache.New[string, compilation](cachedPipelines, cachedSourceBytes)
 	if g.queue, err = a.Open(); err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"unsafe"
 
+	"github.com/kiln/kiln/internal/cache"
 	"github.com/kiln/kiln/internal/cpu/arm64"
 	"github.com/kiln/kiln/internal/cpu/interp"
 	"github.com/kiln/kiln/internal/cpu/native"
@@ -31,7 +32,6 @@ type backend struct {
 	usable   func() error
 	emit     func(*ir.Kernel) (code, error)
 	slowdown int // how many machine instructions one of the IR's takes
-	programs programCache
 }
 
 var (
@@ -40,7 +40,8 @@ var (
 		compiler(x86.AVX512), compiler(x86.AVX2), compiler(arm64.NEON),
 		interpreter("interp", interp.Target), interpreter("simt", interp.GPU),
 	}
-	workers pool
+	workers  pool
+	programs = cache.New[programKey, *program](4096, 64<<20)
 )
 
 func compiler(isa native.ISA) *backend {
@@ -110,8 +111,8 @@ func (b *backend) Link(steps []device.Step) (device.Routine, error) {
 }
 
 func (b *backend) Compile(k *ir.Kernel) (device.Program, error) {
-	key := k.Key()
-	if p, ok := b.programs.get(key); ok {
+	key := programKey{b, k.Key()}
+	if p, ok := programs.Get(key); ok {
 		return p, nil
 	}
 	c, err := b.emit(k)
@@ -119,16 +120,24 @@ func (b *backend) Compile(k *ir.Kernel) (device.Program, error) {
 		return nil, fmt.Errorf("compiling for %s: %w", b.Name(), err)
 	}
 	device.Kernels.Add(1)
-	p := &program{code: c, scratchBytes: c.ScratchBytes(), slowdown: b.slowdown}
-	b.programs.add(key, p)
-	return p, nil
+	const bytesPerInstruction = 8
+	p := &program{code: c, scratchBytes: c.ScratchBytes(), slowdown: b.slowdown, bytes: page + bytesPerInstruction*b.slowdown*k.Count}
+	return programs.Add(key, p, len(key.kernel)+p.bytes), nil
+}
+
+type programKey struct {
+	backend *backend
+	kernel  string
 }
 
 type program struct {
 	code
 	scratchBytes int
 	slowdown     int
+	bytes        int
 }
+
+func (p *program) Bytes() int { return p.bytes }
 
 func (p *program) Launch(l device.Launch) (fault int) {
 	device.Launches.Add(1)

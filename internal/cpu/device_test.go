@@ -1,11 +1,11 @@
 package cpu
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 	"unsafe"
 
+	"github.com/kiln/kiln/internal/cache"
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/ir"
 	"github.com/kiln/kiln/kernel"
@@ -43,7 +43,7 @@ func TestCompileAndLaunch(t *testing.T) {
 		if err != nil {
 			continue
 		}
-		d.(*backend).programs = programCache{}
+		programs = cache.New[programKey, *program](8, 1<<20)
 		out, err := d.Alloc(4 * n)
 		if err != nil {
 			t.Fatal(err)
@@ -71,23 +71,6 @@ func TestCompileAndLaunch(t *testing.T) {
 		}
 		if l, k := device.Launches.Load()-launches, device.Kernels.Load()-kernels; l != 3 || k != want {
 			t.Errorf("%d launches of %d kernels, want 3 of %d", l, k, want)
-		}
-	}
-}
-
-func TestProgramCacheIsBounded(t *testing.T) {
-	for _, c := range []struct{ keyBytes, want int }{{8, maxPrograms}, {maxKeyBytes / 1024, 1024}} {
-		var cache programCache
-		key := func(i int) string { return fmt.Sprintf("%0*d", c.keyBytes, i) }
-		for i := range 2 * c.want {
-			cache.add(key(i), &program{})
-			cache.add(key(i), &program{})
-			if _, ok := cache.get(key(0)); !ok {
-				t.Fatalf("the program in constant use was dropped for number %d", i)
-			}
-		}
-		if got := cache.recent.Len(); got != c.want {
-			t.Errorf("%d programs with keys of %d bytes are kept, want %d", got, c.keyBytes, c.want)
 		}
 	}
 }

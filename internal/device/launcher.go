@@ -3,6 +3,7 @@ package device
 import (
 	"fmt"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 	"unsafe"
@@ -19,6 +20,7 @@ type Launcher interface {
 
 // Program is a compiled kernel. It may be launched concurrently.
 type Program interface {
+	ir.Code
 	// Launch runs all tasks and returns the largest code of a Fault that one
 	// of them reached, or 0. It keeps nothing of its argument.
 	Launch(Launch) (fault int)
@@ -32,22 +34,30 @@ type Launch struct {
 	Cost   int // roughly how many instructions one task executes
 }
 
+// Precompile replaces the phases' kernels by their code.
+func Precompile(d Launcher, phases []ir.Phase) (err error) {
+	programs := map[*ir.Kernel]Program{}
+	for i, p := range phases {
+		if p.Kernel == nil {
+			continue
+		}
+		if programs[p.Kernel] == nil {
+			if programs[p.Kernel], err = d.Compile(p.Kernel); err != nil {
+				return err
+			}
+		}
+		phases[i].Kernel, phases[i].Code = nil, programs[p.Kernel]
+	}
+	return nil
+}
+
 // LinkLaunches is Link for a Launcher.
 func LinkLaunches(d Launcher, steps []Step) (Routine, error) {
 	r := &launches{steps: make([]linkedStep, len(steps))}
-	programs := map[*ir.Kernel]Program{}
 	for i, st := range steps {
-		r.steps[i].args, r.mostArgs = st.Args, max(r.mostArgs, len(st.Args))
-		for _, p := range st.Phases {
-			if p.Kernel != nil && programs[p.Kernel] == nil {
-				var err error
-				if programs[p.Kernel], err = d.Compile(p.Kernel); err != nil {
-					return nil, fmt.Errorf("%s: %w", st.Name, err)
-				}
-			}
-			linked := linkedPhase{p, programs[p.Kernel]}
-			linked.Kernel = nil // only its code is needed now
-			r.steps[i].phases = append(r.steps[i].phases, linked)
+		r.steps[i], r.mostArgs = linkedStep{st.Args, slices.Clone(st.Phases)}, max(r.mostArgs, len(st.Args))
+		if err := Precompile(d, r.steps[i].phases); err != nil {
+			return nil, fmt.Errorf("%s: %w", st.Name, err)
 		}
 	}
 	return r, nil
@@ -60,12 +70,7 @@ type launches struct {
 
 type linkedStep struct {
 	args   []Ref
-	phases []linkedPhase
-}
-
-type linkedPhase struct {
-	ir.Phase
-	program Program
+	phases []ir.Phase
 }
 
 var argLists = sync.Pool{New: func() any { return new([]unsafe.Pointer) }}
@@ -108,7 +113,7 @@ func (st *linkedStep) run(args []unsafe.Pointer) (code int, err error) {
 	for i := 0; i < len(st.phases) && code == 0 && err == nil; i++ {
 		p := &st.phases[i]
 		if p.Host == nil {
-			code = p.program.Launch(Launch{Args: args, Params: p.Params, Tasks: p.Tasks, Cost: p.Cost})
+			code = p.Code.(Program).Launch(Launch{Args: args, Params: p.Params, Tasks: p.Tasks, Cost: p.Cost})
 			continue
 		}
 		memory := make([][]byte, len(p.HostArgs))

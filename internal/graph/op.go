@@ -31,6 +31,10 @@ type Op struct {
 	Inputs   []*Node
 	Linear   bool // in its float inputs together, and so applies to the parts of complex ones
 
+	// Offsets reach kernels at run time, as I32 scalars, so that other ones need no new plan or
+	// code. A View's Element gets its one as a last input. A Concat has none, or each input's start.
+	Offsets []int32
+
 	Bits      uint64 // a Scalar's value
 	Compute   func(k *kernel.Builder, x []kernel.Value) kernel.Value
 	Element   func(k *kernel.Builder, in []*kernel.Buffer, at kernel.Index) kernel.Value

@@ -17,12 +17,38 @@ type Program struct {
 	Faults []FaultInfo // what fault code i+1 means
 }
 
+// Code is a compiled kernel.
+type Code interface {
+	Bytes() int // roughly what it keeps alive
+}
+
+// Bytes returns roughly what the program keeps alive.
+func (p *Program) Bytes() int {
+	const perPhase = 160
+	bytes, kernels := perPhase*len(p.Phases), map[any]int{}
+	for _, phase := range p.Phases {
+		if phase.Kernel != nil {
+			kernels[phase.Kernel] = phase.Kernel.Bytes()
+		} else if phase.Code != nil {
+			kernels[phase.Code] = phase.Code.Bytes()
+		}
+	}
+	for _, n := range kernels {
+		bytes += n
+	}
+	return bytes
+}
+
+// Bytes returns roughly how much memory the kernel's instructions take.
+func (k *Kernel) Bytes() int { return 128 * k.Count }
+
 // FaultInfo explains a fault code.
 type FaultInfo struct{ Op, Message string }
 
 // Phase is a launch of Kernel, a vendor's Product or Call, or a call of Host or Direct.
 type Phase struct {
 	Kernel *Kernel
+	Code   Code    // stands in for Kernel, if a device has compiled that ahead of linking
 	Params []int64 // values that the code does not depend on
 	Tasks  int
 	Cost   int // roughly how many instructions one task executes

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"math/bits"
 	"slices"
 )
 
@@ -44,21 +45,23 @@ func layOut(steps []*step, alignment, piece int) (size int) {
 	}
 	slices.SortStableFunc(all, func(a, b *storage) int { return cmp.Compare(b.bytes, a.bytes) })
 
-	var placed []*storage // by offset
+	occupied := make(occupancy, 2<<bits.Len(uint(len(steps))))
+	var taken []extents
 	for _, s := range all {
-		for _, other := range placed {
-			if other.slot >= end(s) {
-				break
-			}
-			if other.first <= s.last && s.first <= other.last {
-				s.slot = max(s.slot, end(other))
-				if room := piece - s.slot%piece; s.bytes > room && room < piece {
-					s.slot += room
+		taken = occupied.appendTaken(taken[:0], s.first, s.last)
+		for tried := -1; tried != s.slot; {
+			tried = s.slot
+			for _, list := range taken {
+				for i := list.firstBeyond(s.slot); i < len(list) && list[i].start < end(s); i++ {
+					s.slot = max(s.slot, list[i].end)
 				}
 			}
+			if room := piece - s.slot%piece; s.bytes > room && room < piece {
+				s.slot += room
+			}
 		}
-		i, _ := slices.BinarySearchFunc(placed, s.slot, func(p *storage, offset int) int { return cmp.Compare(p.slot, offset) })
-		placed, size = slices.Insert(placed, i, s), max(size, end(s))
+		occupied.take(s.first, s.last, extent{s.slot, end(s)})
+		size = max(size, end(s))
 	}
 	return size
 }

@@ -5,14 +5,10 @@ import (
 	"sync"
 	"sync/atomic"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
+	"github.com/kiln/kiln/internal/cache"
 	"github.com/kiln/kiln/internal/errs"
 	"github.com/kiln/kiln/internal/graph"
 )
-
-// cacheSize is how many plans of uncompiled code are kept.
-const cacheSize = 512
 
 type cacheKey struct {
 	device *graph.Device
@@ -20,7 +16,7 @@ type cacheKey struct {
 }
 
 var (
-	cache, _  = lru.New[cacheKey, *Plan](cacheSize) // fails only for a size below 1
+	plans     = cache.New[cacheKey, *Plan](512, 128<<20) // of uncompiled code
 	planned   atomic.Int64
 	snapshots = sync.Pool{New: func() any { return new(Snapshot) }}
 )
@@ -102,12 +98,12 @@ func (s *Snapshot) frame() (f Frame, err error) {
 		s.Memory[i] = leaf.Memory()
 	}
 	key := cacheKey{s.Device, s.Key()}
-	p, ok := cache.Get(key)
+	p, ok := plans.Get(key)
 	if !ok {
 		if p, err = New(s, nil); err != nil {
 			return f, err
 		}
-		cache.Add(key, p)
+		plans.Add(key, p, len(key.graph)+p.Bytes)
 	}
 	f = p.NewFrame()
 	copy(f.Leaves, s.Memory)

@@ -7,8 +7,7 @@ import (
 	"github.com/kiln/kiln/internal/graph"
 )
 
-// stepKey tells steps whose kernels differ apart. An unrolled loop or a stack of
-// layers repeats a few steps many times, and each is then built only once.
+// stepKey tells steps whose kernels differ apart.
 type stepKey struct {
 	bytes   []byte
 	numbers map[*value]int
@@ -70,7 +69,7 @@ func (k *stepKey) put(numbers ...int) { k.bytes = appendInts(k.bytes, numbers) }
 // appendOp appends what tells an op from others.
 func appendOp(key []byte, op *graph.Op) []byte {
 	key = append(append(key, 'o', byte(op.Kind), byte(len(op.Name))), op.Name...)
-	return appendInts(binary.AppendUvarint(key, op.Identity), op.Params)
+	return appendInts(binary.AppendUvarint(binary.AppendUvarint(key, op.Identity), uint64(len(op.Offsets))), op.Params)
 }
 
 func appendInts(key []byte, numbers []int) []byte {

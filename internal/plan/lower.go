@@ -17,11 +17,12 @@ type lowered struct {
 	op       string // what errors of the step itself are blamed on
 	traffic  int    // the bytes of the arrays that it reads and writes
 	launches int
+	tasks    int // of the costliest launch
 	faults   []ir.FaultInfo
 }
 
-// lower builds a step's kernels, unless they are among those built already.
-func (st *step) lower(target ir.Target, built map[string]*ir.Program) {
+// prepare lists a step's arguments, and returns the key of its program and a function that builds that.
+func (st *step) prepare(target ir.Target) (key string, build func() *ir.Program) {
 	st.describe()
 	st.args, st.traffic = nil, 0
 	var arrays []*value
@@ -51,9 +52,8 @@ func (st *step) lower(target ir.Target, built map[string]*ir.Program) {
 		}
 	}
 
-	key := st.key(arrays)
-	if built[key] == nil {
-		built[key] = kernel.Build(st.op, target, args, func(k *kernel.Builder, buffers []*kernel.Buffer) {
+	return st.key(arrays), func() *ir.Program {
+		return kernel.Build(st.op, target, args, func(k *kernel.Builder, buffers []*kernel.Buffer) {
 			e := &emitter{k: k, arrays: map[*value]*kernel.Buffer{}}
 			for i, v := range arrays {
 				e.arrays[v] = buffers[i]
@@ -64,8 +64,16 @@ func (st *step) lower(target ir.Target, built map[string]*ir.Program) {
 			e.emit(st)
 		})
 	}
-	program := built[key]
+}
+
+func (st *step) adopt(program *ir.Program) {
 	st.phases, st.launches, st.faults = program.Phases, len(program.Phases), program.Faults
+	work := 0.0
+	for _, p := range program.Phases {
+		if w := float64(p.Tasks) * float64(p.Cost); w > work {
+			work, st.tasks = w, p.Tasks
+		}
+	}
 	for _, bytes := range program.Temps {
 		st.args = append(st.args, &storage{place: arena, bytes: bytes})
 	}
@@ -149,7 +157,11 @@ func (e *emitter) destination(v *value) *kernel.Buffer {
 	}
 	axis := v.concat.op.Params[0]
 	return e.k.Sink(v.concat.op.Name, v.dtype, v.shape, func(x kernel.Value, at kernel.Index) {
-		at[axis] = at[axis].Add(v.start)
+		start := e.k.Int(v.start)
+		if len(v.inputs) > 1 {
+			start = LoadOffset(e.arrays[v.inputs[1]], v.concat.shape[axis]-v.shape[axis])
+		}
+		at[axis] = at[axis].Add(start)
 		e.arrays[v.concat].Store(x, at...)
 	})
 }
@@ -181,6 +193,11 @@ func (e *emitter) define(v *value, known scope) *kernel.Buffer {
 		}
 		return v.op.Compute(k, x)
 	})
+}
+
+// LoadOffset returns one of an op's Offsets, which is known to be from 0 to most.
+func LoadOffset(offset *kernel.Buffer, most int) kernel.Value {
+	return offset.Load().Cast(kernel.I64).Min(most).Max(0)
 }
 
 // Broadcast returns the position in an array of the given shape that is

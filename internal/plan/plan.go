@@ -18,12 +18,12 @@ import (
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/errs"
 	"github.com/kiln/kiln/internal/graph"
-	"github.com/kiln/kiln/internal/ir"
 )
 
 // Plan computes the roots of any snapshot with the key that it was made for.
 type Plan struct {
 	Placements []Placement // of each root
+	Bytes      int         // roughly what the plan keeps alive
 
 	device        *graph.Device
 	routine       device.Routine // its slots are the leaves, the roots and the arena's pieces
@@ -34,6 +34,9 @@ type Plan struct {
 	pieceBytes    int // the most of the arena that one allocation holds
 }
 
+// bytesPerLaunch is about what a linked launch takes, with its arguments and name.
+const bytesPerLaunch = 512
+
 // New plans a snapshot. If root i is a variable's next value, replaces[i] is
 // the number of the leaf that is its present one, and otherwise -1 or absent.
 func New(s *Snapshot, replaces []int) (*Plan, error) {
@@ -43,18 +46,9 @@ func New(s *Snapshot, replaces []int) (*Plan, error) {
 	b.chooseAnchors()
 	b.limitReads()
 	b.formSteps()
-	built := map[string]*ir.Program{}
-	for _, st := range b.steps {
-		if st.exchange == nil {
-			st.lower(dev.Target(), built)
-		}
-	}
+	bytes := b.lower(slices.DeleteFunc(slices.Clone(b.steps), func(st *step) bool { return st.exchange != nil }))
 	p := &Plan{device: dev, peers: b.peers, Placements: b.placeWrites(), leaves: len(s.Leaves), roots: len(s.Roots)}
-	for _, st := range b.steps {
-		if len(st.overwrites) > 0 {
-			st.lower(dev.Target(), built)
-		}
-	}
+	b.lower(slices.DeleteFunc(slices.Clone(b.steps), func(st *step) bool { return len(st.overwrites) == 0 }))
 	b.steps = slices.DeleteFunc(b.steps, func(st *step) bool { return len(st.phases) == 0 })
 	b.awaitExchanges()
 	p.pieceBytes = cmp.Or(dev.Target().MaxAllocation, math.MaxInt)
@@ -66,7 +60,9 @@ func New(s *Snapshot, replaces []int) (*Plan, error) {
 		for _, arg := range st.args {
 			linked[i].Args = append(linked[i].Args, p.refTo(arg))
 		}
+		bytes += bytesPerLaunch * len(st.phases)
 	}
+	p.Bytes = bytes
 	var err error
 	if p.routine, err = dev.Link(linked); err != nil {
 		return nil, errs.New(dev.Name(), "%v", err)

@@ -11,6 +11,7 @@ import (
 type StepProfile struct {
 	Name     string        // the ops fused into the step, and the shape of its first result
 	Launches int           // kernels and host calls
+	Tasks    int           // into how many the costliest launch is divided
 	Bytes    int           // the size of the arrays that it reads and writes
 	Time     time.Duration // the least of several runs
 }
@@ -37,7 +38,7 @@ func (f *Frame) Profile(scalars []uint64, prepare func() error) (steps []StepPro
 	f.times = make([]time.Duration, len(f.plan.steps))
 	defer func() { f.times = nil }()
 	for _, st := range f.plan.steps {
-		steps = append(steps, StepProfile{st.name, st.launches, st.traffic, math.MaxInt64})
+		steps = append(steps, StepProfile{st.name, st.launches, st.tasks, st.traffic, math.MaxInt64})
 	}
 	for range profileRuns {
 		if err := prepare(); err != nil {

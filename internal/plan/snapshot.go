@@ -24,7 +24,7 @@ type Snapshot struct {
 type entry struct {
 	node *graph.Node
 	op   *graph.Op // nil for a leaf
-	slot int       // in Leaves or Scalars
+	slot int       // in Leaves or Scalars, where an op's Offsets begin
 }
 
 // Add makes a node one of the roots.
@@ -98,9 +98,11 @@ func (s *Snapshot) visitOp(e *entry) {
 	for _, in := range operands(op) {
 		inputs = append(inputs, s.visit(in))
 	}
-	if op.Kind == graph.Scalar {
-		e.slot = len(s.Scalars)
+	if e.slot = len(s.Scalars); op.Kind == graph.Scalar {
 		s.Scalars = append(s.Scalars, op.Bits)
+	}
+	for _, offset := range op.Offsets {
+		s.Scalars = append(s.Scalars, uint64(offset))
 	}
 	s.key = appendInts(appendOp(s.key, op), inputs)
 }

@@ -20,7 +20,7 @@ type value struct {
 	order   [2]uint64
 
 	concat   *value // the concatenation that this value is a piece of
-	start    int    // where in it
+	start    int    // where in it, unless its second input says
 	replaces *value // the leaf whose variable this root is written to
 
 	uses     uses
@@ -65,6 +65,7 @@ func (b *builder) load(s *Snapshot, replaces []int) {
 				v.inputs = append(v.inputs, byEntry[s.find(in)])
 			}
 			v = b.add(v, e.node.Serial)
+			v.addOffsets(e)
 		}
 		byEntry[i] = v
 	}
@@ -118,6 +119,18 @@ func (b *builder) add(v *value, serial uint64) *value {
 	}
 	b.values = append(b.values, v)
 	return v
+}
+
+// addOffsets makes each of an op's Offsets the last input of the value that it places.
+func (v *value) addOffsets(e entry) {
+	for i := range e.op.Offsets {
+		placed := v
+		if v.is(graph.Concat) {
+			placed = v.inputs[i]
+		}
+		offset := &storage{place: scalarTable, slot: e.slot + i, bytes: dtype.I32.Size()}
+		placed.start, placed.inputs = 0, append(placed.inputs, &value{dtype: dtype.I32, size: 1, storage: offset})
+	}
 }
 
 func (b *builder) copyOf(v *value) *value {
