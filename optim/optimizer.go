@@ -24,6 +24,8 @@ type Optimizer struct {
 	slots       []slot
 	scale       lossScale
 	accumulator func() accumulator // which takes memory only if it is used
+
+	compiledStep func(*kiln.Scope, ...*kiln.Tensor) []*kiln.Tensor
 }
 
 // A slot is what the optimiser keeps for one parameter.
@@ -55,7 +57,7 @@ func newOptimizer(op, name string, params nn.ParamList, options Options, divide 
 		}
 		o.slots = append(o.slots, slot{p, groups[p.Var], parts})
 	}
-	o.accumulator = sync.OnceValue(o.newAccumulator)
+	o.accumulator, o.compiledStep = sync.OnceValue(o.newAccumulator), kiln.Compile(o.step)
 	return o
 }
 
@@ -94,24 +96,28 @@ func (o *Optimizer) Gradients(s *kiln.Scope, f func(s *kiln.Scope) *kiln.Tensor)
 // precision is F16: then it is expected now and again, and halves the scale of the loss.
 func (o *Optimizer) Step(s *kiln.Scope, grads []*kiln.Tensor) (norm *kiln.Tensor) {
 	o.checkGrads(grads)
-	norm = globalNorm(grads, o.dtype)
-	finite := norm.IsFinite()
-	s.Update(func(s *kiln.Scope) {
-		if s.Precision() != kiln.F16 {
-			o.update(s, grads, norm.Require(finite, "the gradients are not finite"), nil)
-			return
-		}
-		o.update(s, grads, norm, finite)
+	return o.compiledStep(s, append([]*kiln.Tensor{o.Rate(s)}, grads...)...)[0]
+}
+
+// step takes the rate and then the gradients, and returns their norm. It is compiled, and so overwrites the
+// moments, even where its caller is not. The schedule stays outside, since that may depend on anything.
+func (o *Optimizer) step(s *kiln.Scope, in ...*kiln.Tensor) []*kiln.Tensor {
+	rate, grads := in[0], in[1:]
+	norm := globalNorm(grads, o.dtype)
+	if finite := norm.IsFinite(); s.Precision() == kiln.F16 {
+		o.update(s, rate, grads, norm, finite)
 		o.scale.adapt(s, finite)
-	})
-	return norm
+	} else {
+		o.update(s, rate, grads, norm.Require(finite, "the gradients are not finite"), nil)
+	}
+	return []*kiln.Tensor{norm}
 }
 
 // update sets each variable to its next value, unless finite is given and false.
-func (o *Optimizer) update(s *kiln.Scope, grads []*kiln.Tensor, norm, finite *kiln.Tensor) {
+func (o *Optimizer) update(s *kiln.Scope, rate *kiln.Tensor, grads []*kiln.Tensor, norm, finite *kiln.Tensor) {
 	// Without a limit the factor is 1, but still makes every update wait for the check of the norm.
 	clip := norm.Add(1e-6).Reciprocal().Mul(cmp.Or(o.options.MaxGradNorm, math.Inf(1))).Minimum(1)
-	rate, number := o.Rate(s), s.Get(o.steps).Add(1)
+	number := s.Get(o.steps).Add(1)
 	s.Set(o.steps, ifFinite(finite, number, s.Get(o.steps)))
 
 	// Parts that are treated alike share their scalars.
