@@ -79,6 +79,9 @@ func define(r rule, in []*kiln.Tensor, next func(element[*kiln.Tensor]) *kiln.Te
 	return state
 }
 
+// readAhead is in elements. A CPU's own prefetcher starts anew at each page of each of a step's arrays.
+const readAhead = 2048
+
 func launch(k *kernel.Builder, in, out []*kernel.Buffer, next func(element[kernel.Value]) kernel.Value) {
 	size := volume(out[0].Shape())
 	k.Each([]int{size}, func(at kernel.Index) {
@@ -86,6 +89,7 @@ func launch(k *kernel.Builder, in, out []*kernel.Buffer, next func(element[kerne
 		for i, b := range in {
 			if i == gradInput || i >= stateInputs && i < stateInputs+len(out) {
 				values[i] = b.Reshape(size).Load(at...)
+				b.Reshape(size).Prefetch(at[0].Add(readAhead))
 			} else if b != nil {
 				values[i] = b.Load()
 			}

@@ -11,7 +11,7 @@ import (
 const (
 	scanStrip         = 4
 	scanWidestBand    = 1024
-	scanAheadBytes    = 2048
+	scanAheadBytes    = 8192
 	scanNarrowestBand = 128
 	scanFewTasks      = 8
 	scanChunkedTasks  = 32
@@ -75,10 +75,10 @@ func (r *recurrence) scanBand(state *kernel.Buffer, b, from kernel.Value, steps 
 		r.outputs[0].Stream(kernel.Index{b, r.position(from), left}, columns, strip(from, steps))
 	}
 	switch {
+	case r.outputs != nil && columns >= scanNarrowestBand: // one row at a time keeps each array one stream
+		r.k.For(from, from.Add(steps), func(i kernel.Value) { stream(i, 1) })
 	case r.outputs != nil && r.width*r.outputs[0].DType().Size()%cacheLineBytes == 0:
 		stream(from, steps)
-	case r.outputs != nil && columns >= scanNarrowestBand: // each row meets the cache lines in its own way
-		r.k.For(from, from.Add(steps), func(i kernel.Value) { stream(i, 1) })
 	default:
 		r.k.Across(columns, strip(from, steps))
 	}
