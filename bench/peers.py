@@ -48,7 +48,7 @@ def median_ms(run: Callable[[], object], seconds: float) -> float:
 
 
 def fastest(candidates: list[Peer]) -> Peer:
-    return min(candidates, key=lambda peer: median_ms(peer.run, 0.3))
+    return min(candidates, key=lambda peer: median_ms(peer.run, 0.3)) if candidates[1:] else candidates[0]
 
 
 def tunings(case: str, chunks: Shape, compiled: bool) -> list[Tuning]:
