@@ -1,12 +1,13 @@
 """Times Kiln and its peers alternately on this machine, and prints the ratios as Markdown tables.
 
     python bench/compare.py                              every standard case, then the training run
-    python bench/compare.py ssd matmul:333,4096,77       some cases; a shape may follow a colon
+    python bench/compare.py ssd matmul:333,4096,77       some cases; a shape, and a dtype, may follow colons
     python bench/compare.py train --steps 100            the training run alone, shortened
     python bench/compare.py --device cuda --dtype bf16   the GPU's cases
 
-It needs Go, PyTorch, JAX and safetensors, and for a GPU mamba_ssm. The first run spends many minutes
-in torch.compile, whose results are kept in TORCHINDUCTOR_CACHE_DIR.
+A row has the forward pass, then training; the times of the slower peers go to stderr. It needs Go,
+PyTorch, JAX and safetensors, and for a GPU mamba_ssm and flash-linear-attention. The first run spends
+many minutes in torch.compile, whose results are kept in TORCHINDUCTOR_CACHE_DIR.
 """
 
 import argparse
@@ -18,10 +19,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 # PyTorch reads this as it is imported; its own default does not survive a restart of the machine.
 os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(Path.home() / ".cache/kiln/inductor"))
@@ -71,7 +72,9 @@ STANDARD_SHAPES: dict[str, dict[str, list[peers.Shape]]] = {
         "pool": [(64, 256, 56, 56, 10, 10)],
         "maxpool": [(128, 64, 112, 112, 3, 2)],
         "ssd": [(8, 4096, 32, 64, 128)],
+        "mamba1": [(8, 4096, 1024, 16)],
         "mamba2": [(2, 256, 256, 64), (8, 4096, 1024, 128)],
+        "decode": [(1,)],
         **torch_training.SHAPES["cuda"],
         "mamba3": [(2, 256, 256, 64), (8, 4096, 1024, 128)],
         "mamba3-mimo": [(2, 256, 256, 64)],
@@ -87,11 +90,12 @@ class Kiln:
     def __init__(self, folder: Path, options: argparse.Namespace) -> None:
         self.folder, self.program = folder, (options.kiln or folder / "kiln").resolve()
         self.flags = ["--json", "--device", options.device, "--threads", options.threads]
+        self.pause = 0.2 if options.device == "cpu" else 0  # for the peers' idle threads to stop spinning
         if not options.kiln:
             subprocess.run(["go", "build", "-o", folder, "./cmd/kiln"], cwd=ROOT, check=True)
 
     def __call__(self, *args: object) -> list[dict[str, Any]]:
-        time.sleep(0.2)  # lets the peers' idle threads stop spinning
+        time.sleep(self.pause)
         command = [self.program, *args, *self.flags]
         done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
         if done.returncode:
@@ -101,6 +105,10 @@ class Kiln:
 
 def integers(text: str) -> peers.Shape:
     return tuple(int(word) for word in text.split(","))
+
+
+def commas(shape: peers.Shape) -> str:
+    return ",".join(map(str, shape))
 
 
 def row(*cells: object) -> None:
@@ -113,48 +121,53 @@ def heading(*titles: str) -> None:
     row(*["---"] * len(titles))
 
 
-def rivals_for(case: str, shape: peers.Shape, mode: str, options: argparse.Namespace) -> list[peers.Peer]:
-    if options.device == "cpu":
-        return list(peers.for_case(case, shape, mode, options.dtype, options.chunks, options.compilers))
-    return list(gpu_peers().for_case(case, shape, mode, options.dtype, options.chunks))
+class Work(NamedTuple):
+    case: str
+    shape: peers.Shape
+    dtype: str
 
 
-def gpu_peers() -> ModuleType:
-    return importlib.import_module("gpu_peers")  # which fails without a GPU
+class Timing(NamedTuple):
+    ours: float
+    theirs: float
+    peer: str
 
 
-def compare_case(kiln: Kiln, case: str, shape: peers.Shape, mode: str, options: argparse.Namespace) -> None:
-    """Prints one row. Each time is the best median of the rounds, since noise only ever adds time."""
-    sizes, duration = ",".join(map(str, shape)), f"{options.seconds}s"
-    rivals = rivals_for(case, shape, mode, options)
-    ours, ceilings = [], []
-    theirs: dict[str, list[float]] = {peer.name: [] for peer in rivals}
+def peers_on(device: str) -> ModuleType:
+    return peers if device == "cpu" else importlib.import_module("gpu_peers")  # which fails without a GPU
+
+
+def time_work(kiln: Kiln, work: Work, mode: str, options: argparse.Namespace) -> Timing:
+    """Each time is the best median of the rounds, since noise only ever adds time."""
+    case, shape, dtype = work
+    flags = ["--dtype", dtype, "--time", f"{options.seconds}s"]
+    rivals = [*peers_on(options.device).for_case(case, shape, mode, dtype, options.chunks, options.compilers)]
+    ours, ceilings, theirs = [], [], []
     for _ in range(options.rounds):
-        ours += kiln(
-            "bench", case, "--shape", sizes, "--mode", mode, "--dtype", options.dtype, "--time", duration
-        )
-        if case == "matmul" and options.device == "cpu" and options.dtype in ("f32", "f64"):
-            ceilings += kiln("bench", "ceiling", "--dtype", options.dtype, "--time", duration)
-        for peer in rivals:
-            theirs[peer.name].append(peers.median_ms(peer.run, options.seconds))
-    best = min(ours, key=lambda result: result["median_ms"])
-    ranked = sorted((min(times), name) for name, times in theirs.items())
-    by_round = [
-        min(times) / result["median_ms"] for result, *times in zip(ours, *theirs.values(), strict=True)
-    ]
-    share = ""
+        ours += kiln("bench", case, "--shape", commas(shape), "--mode", mode, *flags)
+        if case == "matmul" and options.device == "cpu" and dtype in ("f32", "f64"):
+            ceilings += kiln("bench", "ceiling", *flags)
+        theirs += [(peers.median_ms(peer.run, options.seconds), peer.name) for peer in rivals]
+    best, fastest = min(ours, key=lambda result: result["median_ms"]), min(theirs)
+    notes = [f"{name} {ms:.3g}" for ms, name in theirs]
     if ceilings:
         ceiling = max(result["gflops"] for result in ceilings)
-        share = f"{best['gflops'] / ceiling:.0%} of {ceiling:.0f} GFLOP/s"
+        notes.append(f"Kiln is at {best['gflops'] / ceiling:.0%} of {ceiling:.0f} GFLOP/s")
+    print(case, commas(shape), f"{mode}:", "; ".join(notes), file=sys.stderr)
+    return Timing(best["median_ms"], *fastest)
+
+
+def compare_work(kiln: Kiln, work: Work, options: argparse.Namespace) -> None:
+    has_gradient = not work.case.endswith(("-step", "adamw", "decode"))
+    modes = [options.mode] if options.mode else ["forward", "train"] if has_gradient else ["forward"]
+    timings = [time_work(kiln, work, mode, options) for mode in modes]
     row(
-        case,
-        sizes,
-        mode,
-        f"{best['median_ms']:.4g}",
-        "; ".join(f"{name} {ms:.4g}" for ms, name in ranked),
-        f"**{ranked[0][0] / best['median_ms']:.4g}x**",
-        f"{min(by_round):.2f} to {max(by_round):.2f}",
-        share,
+        f"`{work.case}`" + (f", {work.dtype}" if work.dtype != options.dtype else ""),
+        commas(work.shape),
+        " / ".join(f"{t.ours:.3g}" for t in timings),
+        " / ".join(f"{t.theirs:.3g}" for t in timings),
+        " / ".join(dict.fromkeys(t.peer for t in timings)),
+        " / ".join(f"{t.theirs / t.ours:.2f}x" for t in timings),
     )
 
 
@@ -199,7 +212,7 @@ def parse_options() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("cases", nargs="*", metavar="CASE[:SHAPE]")
+    add("cases", nargs="*", metavar="CASE[:SHAPE[:DTYPE]]")
     add("--device", choices=STANDARD_SHAPES, default="cpu")
     add("--kiln", type=Path, help="a built kiln command, for a machine without Go")
     add("--mode", choices=["forward", "train"], help="time one mode only")
@@ -221,13 +234,11 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def shaped(cases: Iterable[str], device: str) -> list[tuple[str, peers.Shape]]:
-    named = (case.partition(":") for case in cases if case != "train")
-    return [
-        (name, shape)
-        for name, _, sizes in named
-        for shape in ([integers(sizes)] if sizes else STANDARD_SHAPES[device][name])
-    ]
+def works_of(options: argparse.Namespace) -> Iterator[Work]:
+    for text in options.cases:
+        case, sizes, dtype, *_ = *text.split(":"), "", ""
+        shapes = [integers(sizes)] if sizes else STANDARD_SHAPES[options.device].get(case, [])
+        yield from (Work(case, shape, dtype or options.dtype) for shape in shapes)
 
 
 def main() -> None:
@@ -235,14 +246,11 @@ def main() -> None:
     torch_setup.configure(options.threads, keep_freed_memory=not options.stock_malloc)
     with tempfile.TemporaryDirectory() as folder:
         kiln = Kiln(Path(folder), options)
-        versions = (peers if options.device == "cpu" else gpu_peers()).VERSIONS
-        print(f"{options.dtype} on {options.threads} threads; {versions}")
-        if cases := shaped(options.cases, options.device):
-            heading("Case", "Shape", "Mode", "Kiln ms", "Peers ms", "Speed-up", "By round", "Ceiling")
-        for case, shape in cases:
-            for mode in [options.mode] if options.mode else ["forward", "train"]:
-                if mode == "forward" or not case.endswith(("-step", "adamw")):
-                    compare_case(kiln, case, shape, mode, options)
+        print(f"{options.dtype} on {options.threads} threads; {peers_on(options.device).VERSIONS}")
+        if works := list(works_of(options)):
+            heading("Case", "Shape", "Kiln ms", "Fastest peer ms", "Which is", "Speed-up")
+        for work in works:
+            compare_work(kiln, work, options)
         if "train" in options.cases:
             compare_training(kiln, options)
 

@@ -68,6 +68,10 @@ def causal_conv(x: Tensor, weight: Tensor, bias: Tensor, shifted: bool) -> Tenso
     return F.silu(y)
 
 
+def widened(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
 def rms_norm(x: Tensor, weight: Tensor) -> Tensor:
     return F.rms_norm(x, weight.shape, weight, 1e-5)
 
@@ -79,7 +83,7 @@ def block(w: Weights, u: Tensor, tuning: Tuning, at: str = "") -> Tensor:
     z, xBC, dt = torch.split(F.linear(u, w[at + "in_proj.weight"]), [inner, channels, heads], -1)
     xBC = causal_conv(xBC, w[at + "conv1d.weight"], w[at + "conv1d.bias"], tuning.shifted_conv)
     x, B, C = torch.split(xBC, [inner, state, state], -1)
-    dt = F.softplus(dt.float() + w[at + "dt_bias"])
+    dt = F.softplus(widened(dt) + w[at + "dt_bias"])
     log_decay = -dt * w[at + "A_log"].exp()
     y = ssd(
         x.unflatten(-1, (heads, -1)), dt, log_decay, B[:, :, None], C[:, :, None], w[at + "D"], tuning.chunk

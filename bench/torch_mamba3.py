@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch_mamba import Weights, rms_norm
+from torch_mamba import Weights, rms_norm, widened
 
 RANKS = {"mamba3": 1, "mamba3-mimo": 4}
 
@@ -30,7 +30,7 @@ def head_keys(raw_btrn: Tensor, bias_hrn: Tensor, cos_bht1s: Tensor, sin_bht1s: 
     moving, still = (
         raw_btrn[:, None, ..., at] + bias_hrn[:, None, :, at] for at in (slice(count), slice(count, None))
     )
-    pairs = turned(moving.float().unflatten(-1, (-1, 2)), cos_bht1s, sin_bht1s)
+    pairs = turned(widened(moving).unflatten(-1, (-1, 2)), cos_bht1s, sin_bht1s)
     return torch.cat([pairs.flatten(-2).to(still.dtype), still], -1)
 
 
@@ -70,9 +70,9 @@ def block(w: Weights, u: Tensor, chunk: int) -> Tensor:
     (heads, rank, state), inner, mimo = w["B_bias"].shape, w["out_proj.weight"].shape[1], "mimo_x" in w
     widths = [inner, inner, rank * state, rank * state, heads, heads, heads, state // 4]
     z, x, B, C, dt, a, mix, theta = torch.split(F.linear(u, w["in_proj.weight"]), widths, -1)
-    dt, a, mix = F.softplus(dt.float() + w["dt_bias"]).mT, a.float().mT, mix.float().sigmoid().mT
+    dt, a, mix = F.softplus(widened(dt) + w["dt_bias"]).mT, widened(a).mT, widened(mix).sigmoid().mT
     rate = torch.where(a >= 0, 1 + a, 1 / (1 + a.abs())).clamp(min=1e-4)
-    angle = (math.pi * theta.float().tanh()[:, None] * dt[..., None]).cumsum(2)[:, :, :, None]
+    angle = (math.pi * widened(theta).tanh()[:, None] * dt[..., None]).cumsum(2)[:, :, :, None]
     turn = angle.cos(), angle.sin()
     k, q = (
         head_keys(rms_norm(raw.unflatten(-1, (rank, -1)), w[name + "_norm.weight"]), w[name + "_bias"], *turn)
