@@ -1,6 +1,6 @@
 """Prints the errors of Kiln and of the official Mamba kernels on an NVIDIA GPU, against PyTorch in f64.
 
-    python bench/gpu_accuracy.py [--program BINARY]     the binary is bench/accuracy, built
+    python bench/gpu_accuracy.py [--program BINARY] [CASE...]     the binary is bench/accuracy, built
 
 Both sides compute in bf16 with f32 weights, from the same values. An error is the norm of the difference
 over the norm of the exact result.
@@ -100,14 +100,15 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--program", type=Path)
-    given = parser.parse_args().program
+    parser.add_argument("cases", nargs="*", default=CASES)
+    options = parser.parse_args()
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as folder:
-        program = (given or Path(folder, "accuracy")).resolve()
-        if not given:
+        program = (options.program or Path(folder, "accuracy")).resolve()
+        if not options.program:
             subprocess.run(["go", "build", "-o", program, "./bench/accuracy"], cwd=ROOT, check=True)
         heading("Case", "Result", "Kiln's error", "Official error", "Ratio")
-        for case in CASES:
+        for case in options.cases:
             compare(case, program, Path(folder, "tensors.safetensors"))
 
 
