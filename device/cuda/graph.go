@@ -1,6 +1,10 @@
 package cuda
 
-import "cmp"
+import (
+	"cmp"
+
+	"github.com/kiln/kiln/internal/nvidia"
+)
 
 const (
 	minGraphCommands = 4 // fewer are launched as fast one by one
@@ -41,13 +45,26 @@ func (gr *graph) build(commands []*command) error {
 		return err
 	}
 	for i, c := range commands {
-		node, err := c.addNode(gr.template, gr.nodes[max(i-1, 0):])
+		node, err := gr.add(c, commands[max(i-1, 0):i], gr.nodes[max(i-1, 0):])
 		if err != nil {
 			return err
 		}
 		gr.nodes, c.moved = append(gr.nodes, node), false
 	}
 	return driver.GraphInstantiateWithFlags.Create(&gr.executable, gr.template, 0)
+}
+
+// add adds a command that follows some others, which have the given nodes. Starting
+// a kernel while the one before it still runs hides a fifth of a small one's time.
+func (gr *graph) add(c *command, after []*command, nodes []uintptr) (uintptr, error) {
+	if len(after) != 1 || !after[0].releasesEarly || !c.startsEarly {
+		return c.addNode(gr.template, nodes)
+	}
+	node, err := c.addNode(gr.template, nil)
+	if err != nil {
+		return 0, err
+	}
+	return node, nvidia.AddEarlyEdge(gr.template, nodes[0], node)
 }
 
 // destroy empties the graph. The driver lets any launch of it finish.

@@ -7,9 +7,11 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/internal/alloc"
+	"github.com/kiln/kiln/internal/cudac"
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/ints"
 	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/nvidia"
 )
 
 // Slots of refs, beyond those of package device.
@@ -127,7 +129,10 @@ func (l *linker) commandsFor(st device.Step, p ir.Phase) ([]*command, error) {
 	if l.open.canFail = l.open.canFail || st.Faults; l.open.canFail {
 		status = l.gpu.status
 	}
-	return []*command{l.gpu.newLaunch(k, p, st.Args, status, l.open.nextTag())}, nil
+	c := l.gpu.newLaunch(k, p, st.Args, status, l.open.nextTag())
+	c.startsEarly = l.gpu.capability >= cudac.EarlyStartCapability && nvidia.HasEarlyEdges()
+	c.releasesEarly = c.startsEarly && !st.Faults
+	return []*command{c}, nil
 }
 
 func (r *routine) Run(slots []*device.Memory, scalars []uint64, times []time.Duration) (err error) {

@@ -16,6 +16,8 @@ type command struct {
 	refs      []device.Ref
 	addresses []uint64 // where the work looks for the address of each ref
 	moved     bool     // whether they have changed since its graph was told
+
+	startsEarly, releasesEarly bool // see [cudac.EarlyStartCapability]
 }
 
 // work can be added to a stream or to a graph.

@@ -47,6 +47,11 @@ const (
 	FixedWords
 )
 
+// EarlyStartCapability is the compute capability from which a kernel may be started
+// as soon as the one before it has. It reads the status word before it waits, so that
+// one must be unable to fault.
+const EarlyStartCapability = 90
+
 const (
 	// MaxWarps is how many warps a block may have, if the kernel does not say.
 	MaxWarps = 8
@@ -138,7 +143,7 @@ func (e *emitter) function(name string, multiples []int) {
 	}
 	e.line("")
 	e.nest(fmt.Sprintf(`extern "C" __global__ void __launch_bounds__(%s) %s(%s)`, bounds, name, strings.Join(params, ", ")), func() {
-		e.line("if (status && *status - 1 < tag - 1) return;")
+		e.line("if (!begin(status, tag)) return;")
 		e.line("const u32 thread = threadIdx.x %% 32, warps = blockDim.x / 32;")
 		e.line("const u32 warp = __shfl_sync(everyone, threadIdx.x / 32, 0);") // so that the compiler knows it is uniform
 		e.declareBuffers()

@@ -35,6 +35,16 @@ INLINE i32 pack_bf16(f32 low, f32 high) {
 
 INLINE void prefetch(const void* p) { asm volatile("prefetch.global.L2 [%0];" : : "l"(p)); }
 
+// From Hopper on, a kernel may start while the one before it still runs. This waits
+// for that one's results, and lets the next start. It returns whether to go on.
+INLINE bool begin(const u64* status, u64 tag) {
+  const bool failed = status && *status - 1 < tag - 1;
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+  return !failed;
+}
+
 // Whether this thread stores, and no higher one stores at the same index.
 INLINE bool wins(i64 index, bool stores) {
   const u32 thread = threadIdx.x % 32;

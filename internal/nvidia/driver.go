@@ -34,6 +34,24 @@ var Driver struct {
 	GraphAddKernelNode, GraphExecKernelNodeSetParams                           DriverFunc `suffix:"_v2"`
 }
 
+// edges holds what drivers have from CUDA 12.3 on.
+var edges struct {
+	GraphAddDependencies DriverFunc `suffix:"_v2"`
+}
+
+// HasEarlyEdges reports whether the driver has AddEarlyEdge.
+func HasEarlyEdges() bool { return edges.GraphAddDependencies != 0 }
+
+// AddEarlyEdge lets one kernel of a graph start when another says so, by programmatic dependent launch.
+func AddEarlyEdge(graph, from, to uintptr) error {
+	const programmatic = 1
+	edge := struct { // CUgraphEdgeData
+		fromPort, toPort, kind uint8
+		_                      [5]uint8
+	}{fromPort: programmatic, kind: programmatic}
+	return edges.GraphAddDependencies.Call(graph, uintptr(unsafe.Pointer(&from)), uintptr(unsafe.Pointer(&to)), uintptr(unsafe.Pointer(&edge)), 1)
+}
+
 // Constants of the driver's API.
 const (
 	AttributeMultiprocessors = 16
@@ -122,6 +140,8 @@ var LoadDriver = sync.OnceValues(func() (major int, err error) {
 		return 0, fmt.Errorf("the NVIDIA driver did not start: %w; see what nvidia-smi says", err)
 	}
 	var version int
-	err = Driver.DriverGetVersion.Query(&version)
+	if err = Driver.DriverGetVersion.Query(&version); version >= 12030 {
+		err = library.Bind("cu", &edges)
+	}
 	return version / 1000, err
 })
