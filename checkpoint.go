@@ -12,6 +12,7 @@ import (
 // same and writes happen once. Ops whose results it does not need, such as a
 // final matrix product, are not repeated. Gradients may round differently.
 func Checkpoint(f func() []*Tensor) []*Tensor {
+	requireFunction("checkpoint", f == nil)
 	start := graph.NextSerial()
 	outputs := f()
 	for _, y := range outputs {

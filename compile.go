@@ -11,7 +11,11 @@ import (
 
 // Func is a function that can be compiled.
 type Func interface {
-	func(*Scope, *Tensor) *Tensor | func(*Scope, *Tensor, *Tensor) *Tensor | func(*Scope, ...*Tensor) []*Tensor
+	func(*Scope) *Tensor |
+		func(*Scope, *Tensor) *Tensor |
+		func(*Scope, *Tensor, *Tensor) *Tensor |
+		func(*Scope, *Tensor, *Tensor, *Tensor) *Tensor |
+		func(*Scope, ...*Tensor) []*Tensor
 }
 
 // Compile returns a function that means the same as f, but records and plans
@@ -24,15 +28,22 @@ type Func interface {
 // Var. It cannot read tensors. It is run again on calls 2, 4, 8 and so on, and
 // if it records anything different, the call fails.
 func Compile[F Func](f F) F {
+	requireFunction("compile", f == nil)
 	c := &compiled{}
 	var replay any
 	switch f := any(f).(type) {
+	case func(*Scope) *Tensor:
+		c.f = func(s *Scope, _ ...*Tensor) []*Tensor { return []*Tensor{f(s)} }
+		replay = func(s *Scope) *Tensor { return c.call(s, make([]*Tensor, 0, 1))[0] }
 	case func(*Scope, *Tensor) *Tensor:
 		c.f = func(s *Scope, in ...*Tensor) []*Tensor { return []*Tensor{f(s, in[0])} }
 		replay = func(s *Scope, x *Tensor) *Tensor { return c.call(s, make([]*Tensor, 0, 1), x)[0] }
 	case func(*Scope, *Tensor, *Tensor) *Tensor:
 		c.f = func(s *Scope, in ...*Tensor) []*Tensor { return []*Tensor{f(s, in[0], in[1])} }
 		replay = func(s *Scope, x, y *Tensor) *Tensor { return c.call(s, make([]*Tensor, 0, 1), x, y)[0] }
+	case func(*Scope, *Tensor, *Tensor, *Tensor) *Tensor:
+		c.f = func(s *Scope, in ...*Tensor) []*Tensor { return []*Tensor{f(s, in[0], in[1], in[2])} }
+		replay = func(s *Scope, x, y, z *Tensor) *Tensor { return c.call(s, make([]*Tensor, 0, 1), x, y, z)[0] }
 	case func(*Scope, ...*Tensor) []*Tensor:
 		c.f = f
 		replay = func(s *Scope, in ...*Tensor) []*Tensor { return c.call(s, nil, in...) }

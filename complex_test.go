@@ -130,11 +130,12 @@ func TestComplexDTypes(t *testing.T) {
 func TestOtherOpsRefuseComplexNumbers(t *testing.T) {
 	defined := strings.Fields(`Abs Add All Angle Any Conj CumSum DiagEmbed Diagonal Diff Div Equal Exp ExpandDims Flatten Flip
 		Imag Index IsClose IsFinite IsInf IsNaN Log MatMul Mean MoveAxis Mul MulAdd Neg NonZero Norm NotEqual Outer Pad PadConstant
-		Prod Real Reciprocal Repeat Roll Slice SliceStep Square Std StopGradient Sub Sum SwapAxes T Tile Trace Transpose Tril Triu
+		Permute Prod Real Reciprocal Repeat Roll Slice SliceStep Square Std StopGradient Sub Sum SwapAxes T Tile Trace Tril Triu
 		Unfold Var`)
 	z := kiln.Ones(kiln.C64, 2, 2)
 	valid := map[reflect.Type]any{
 		reflect.TypeOf(z): z, reflect.TypeFor[kiln.Operand](): z, reflect.TypeFor[int](): 1, reflect.TypeFor[float64](): 1.0,
+		reflect.TypeFor[kiln.Correction](): kiln.Sample,
 	}
 	var accepted []string
 	for method := range reflect.TypeOf(z).Methods() {

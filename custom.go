@@ -43,25 +43,11 @@ import (
 //	// Like returns tensors, such as Zeros, with the dtypes and shapes of the
 //	// results. It spares an op with a Kernel the tracing of a long Define.
 //	Like(in []*Tensor) []*Tensor
+//
+// [CheckOp] tests the methods against Define.
 type Op interface {
 	Define(in []*Tensor) []*Tensor
 }
-
-type (
-	kerneler interface {
-		Kernel(k *kernel.Builder, in, out []*kernel.Buffer)
-	}
-	backwarder interface {
-		Backward(b *Backward) []*Tensor
-	}
-	backwardKerneler interface {
-		BackwardKernel(k *kernel.Builder, b kernel.Backward)
-	}
-	likener    interface{ Like(in []*Tensor) []*Tensor }
-	saver      interface{ Saved() int }
-	onceReader interface{ ReadsOnce(input int) bool }
-	overwriter interface{ Overwrites(result int) (input int) }
-)
 
 // Apply returns the outputs of an op. An input may be nil, if the op allows it.
 func Apply(op Op, inputs ...*Tensor) []*Tensor {
@@ -108,9 +94,7 @@ func newCustom(op Op, inputs []*Tensor) *custom {
 		return c
 	}
 	t := reflect.TypeOf(op)
-	if t == nil || !isPlainData(t) {
-		panic(errs.New("apply", "an op must be a value made of numbers, bools and strings, which %v is not; pass tensors as inputs", t))
-	}
+	requireOpType(t)
 	if c.name = strings.TrimSuffix(t.Name(), "Op"); c.name == "" {
 		c.name = "custom"
 	}
@@ -119,21 +103,6 @@ func newCustom(op Op, inputs []*Tensor) *custom {
 		c.saved = s.Saved()
 	}
 	return c
-}
-
-func isPlainData(t reflect.Type) bool {
-	switch t.Kind() {
-	case reflect.Array:
-		return isPlainData(t.Elem())
-	case reflect.Struct:
-		for i := range t.NumField() {
-			if !isPlainData(t.Field(i).Type) {
-				return false
-			}
-		}
-		return true
-	}
-	return t.Kind() <= reflect.Complex128 || t.Kind() == reflect.String
 }
 
 func (c *custom) define(inputs []*Tensor) []*Tensor {

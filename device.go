@@ -151,6 +151,9 @@ func (d *Device) Wait() error {
 // Name returns the name that opens the device.
 func (d *Device) Name() string { return d.config.Name() }
 
+// String returns the name.
+func (d *Device) String() string { return d.Name() }
+
 // Unfused returns the device with fusion off: each op is a kernel of its own.
 // Results have the same bits.
 func (d *Device) Unfused() *Device {
@@ -160,11 +163,19 @@ func (d *Device) Unfused() *Device {
 }
 
 // Unkerneled returns the device on which custom ops run their definitions and
-// not their kernels or backward rules, which is how to test those.
+// not their kernels or backward rules. It tells whether a fault lies in those.
 func (d *Device) Unkerneled() *Device {
 	config := d.config
 	config.Unkerneled = true
 	return intern(config)
+}
+
+// Device returns the device that the tensor is placed on, or nil if it has none.
+func (t *Tensor) Device() *Device {
+	if d := t.given("device").n.Device; d != nil {
+		return intern(*d)
+	}
+	return nil
 }
 
 // To returns t on a device.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"strconv"
+	"strings"
 
 	"github.com/x448/float16"
 
@@ -32,10 +33,13 @@ const (
 	C128 = dtype.C128
 )
 
-// ParseDType returns the type with a name such as "f32" or "bool".
+// longNames turns NumPy's and PyTorch's names for dtypes into Kiln's.
+var longNames = strings.NewReplacer("float", "f", "complex", "c", "uint", "u", "int", "i")
+
+// ParseDType returns the type with a name such as "f32", "float32" or "bool".
 func ParseDType(name string) (DType, error) {
 	for t := Bool; t.Valid(); t++ {
-		if t.String() == name {
+		if t.String() == longNames.Replace(name) {
 			return t, nil
 		}
 	}

@@ -17,6 +17,12 @@ func Try(f func()) error { return errs.Try(f) }
 // panics with one when it is misused.
 func Errorf(op, format string, args ...any) *Error { return errs.New(op, format, args...) }
 
+func requireFunction(op string, isNil bool) {
+	if isNil {
+		panic(errs.New(op, "the function is nil"))
+	}
+}
+
 func must(err error) {
 	if err != nil {
 		panic(err)

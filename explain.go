@@ -43,6 +43,7 @@ func Explain(tensors ...*Tensor) (*Report, error) {
 // Explain times the plan that Compile makes for f and these arguments, and commits nothing.
 func (s *Scope) Explain(f func(s *Scope, in ...*Tensor) []*Tensor, in ...*Tensor) (report *Report, err error) {
 	err = Try(func() {
+		requireFunction("explain", f == nil)
 		must(Eval(in...))
 		t := newTrace(s, f, in)
 		if t.spread {

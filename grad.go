@@ -24,6 +24,7 @@ type rule = func(b *Backward) []*Tensor
 // Grad returns f(inputs), which must have one element, and its gradient with
 // respect to each input. Gradients are ordinary tensors, and have gradients too.
 func Grad(f func(in []*Tensor) *Tensor, inputs ...*Tensor) (value *Tensor, grads []*Tensor) {
+	requireFunction("grad", f == nil)
 	var seed [1]*Tensor
 	outputs, grads := VJP(func(in []*Tensor) []*Tensor {
 		y := f(in).given("grad")
@@ -39,6 +40,7 @@ func Grad(f func(in []*Tensor) *Tensor, inputs ...*Tensor) (value *Tensor, grads
 // VJP returns f(inputs), and the gradient of each input given those of the
 // outputs, among which nil stands for zeros. All of these are evaluated together.
 func VJP(f func(in []*Tensor) []*Tensor, inputs, outputGrads []*Tensor) (outputs, grads []*Tensor) {
+	requireFunction("grad", f == nil)
 	for i, in := range inputs {
 		requireDifferentiable("grad", i, in)
 	}
@@ -60,6 +62,7 @@ func JVP(f func(in []*Tensor) []*Tensor, inputs, tangents []*Tensor) (outputs, o
 			panic(errs.New("jvp", "input %d is %s, but its tangent is %s", i, inputs[i].describe(), v.describe()))
 		}
 	}
+	requireFunction("jvp", f == nil)
 	p := newBackprop(inputs, presence(tangents))
 	defer p.tape.Close()
 	outputs = f(slices.Clone(p.watched))

@@ -23,6 +23,7 @@ var ErrWrongGradient = errors.New("wrong gradient")
 func CheckGradients(order int, f func(in []*Tensor) []*Tensor, inputs ...*Tensor) error {
 	c := checker{random: rand.New(rand.NewPCG(1, 2))}
 	misuse := Try(func() {
+		requireFunction("checkgradients", f == nil)
 		if order < 1 || !slices.Contains(floatsAmong(inputs), true) {
 			panic(errs.New("checkgradients", "needs an order of at least 1, and a float input"))
 		}

@@ -38,7 +38,7 @@ func TestNilTensorsAreMisuse(t *testing.T) {
 			}
 		}
 		for i, arg := range args {
-			if arg.Interface() != any(x) || method.Name == "String" {
+			if arg.Interface() != any(x) || method.Name == "String" || method.Name == "Format" {
 				continue
 			}
 			for _, bad := range []*kiln.Tensor{nil, {}} {
@@ -201,5 +201,29 @@ func TestNilScopesAreMisuse(t *testing.T) {
 		} {
 			requireError(t, use, "the scope is nil")
 		}
+	}
+}
+
+func TestNilFunctionsAreMisuse(t *testing.T) {
+	s := kiln.NewScope(0)
+	requireMisuse(t, "grad", func() { kiln.Grad(nil) }, "the function is nil")
+	requireMisuse(t, "grad", func() { kiln.VJP(nil, nil, nil) }, "the function is nil")
+	requireMisuse(t, "jvp", func() { kiln.JVP(nil, nil, nil) }, "the function is nil")
+	requireMisuse(t, "grad", func() { s.Grad(nil, nil) }, "the function is nil")
+	requireMisuse(t, "update", func() { s.Update(nil) }, "the function is nil")
+	requireMisuse(t, "checkpoint", func() { kiln.Checkpoint(nil) }, "the function is nil")
+	requireMisuse(t, "compile", func() { kiln.Compile[func(*kiln.Scope) *kiln.Tensor](nil) }, "the function is nil")
+	golden.Fails(t, kiln.CheckGradients(1, nil), "the function is nil")
+}
+
+func TestALossOfNoVariableIsMisuse(t *testing.T) {
+	s, w := kiln.NewScope(0), kiln.NewVar(kiln.Ones(kiln.F32))
+	early := s.Get(w).Square()
+	for _, loss := range []func(*kiln.Scope) *kiln.Tensor{
+		func(*kiln.Scope) *kiln.Tensor { return early },
+		func(*kiln.Scope) *kiln.Tensor { return w.Value().Square() },
+		func(*kiln.Scope) *kiln.Tensor { return kiln.NewScope(1).Get(w).Square() },
+	} {
+		requireMisuse(t, "grad", func() { s.Grad([]*kiln.Var{w}, loss) }, "depends on none of the variables")
 	}
 }

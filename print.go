@@ -1,8 +1,9 @@
 package kiln
 
 import (
+	"cmp"
 	"encoding/binary"
-	"strconv"
+	"fmt"
 	"strings"
 )
 
@@ -13,7 +14,29 @@ const (
 
 // String evaluates t and returns its dtype, shape and elements, leaving out the
 // middle of a large one. In place of elements that cannot be had, it says why.
-func (t *Tensor) String() string {
+func (t *Tensor) String() string { return t.text("") }
+
+// Format lets fmt print the elements with a verb of their type, as in %.2f or
+// %d. With %v and %s it prints String.
+func (t *Tensor) Format(f fmt.State, verb rune) {
+	format := fmt.FormatString(f, verb)
+	if strings.ContainsRune("vsq", verb) {
+		fmt.Fprintf(f, format, t.String())
+	} else {
+		fmt.Fprint(f, t.text(format))
+	}
+}
+
+// String returns that of the variable's value.
+func (v *Var) String() string {
+	if v == nil || v.like == nil {
+		return "<nil>"
+	}
+	return v.Value().String()
+}
+
+// text with a format is only the elements, so that a scalar prints as a number does.
+func (t *Tensor) text(format string) string {
 	if t == nil {
 		return "<nil>"
 	}
@@ -23,13 +46,16 @@ func (t *Tensor) String() string {
 	if t.Size() == 0 {
 		return t.describe() + " []"
 	}
-	p := printer{tensor: t}
+	p := printer{tensor: t, format: format}
 	t.read(func(data []byte) {
 		p.data = data
 		p.print(0, 0) // to find the widest element
 		p.out.Reset()
 		p.print(0, 0)
 	})
+	if format != "" {
+		return p.out.String()
+	}
 	if t.Rank() > 1 {
 		return t.describe() + "\n" + p.out.String()
 	}
@@ -38,6 +64,7 @@ func (t *Tensor) String() string {
 
 type printer struct {
 	tensor *Tensor
+	format string // of an element, or "" for the default
 	data   []byte
 	width  int
 	out    strings.Builder
@@ -77,18 +104,19 @@ func (p *printer) print(axis, index int) {
 func (p *printer) element(index int) string {
 	t := p.tensor.DType()
 	data := p.data[index*t.Size():]
+	text := func(usual string, value any) string { return fmt.Sprintf(cmp.Or(p.format, usual), value) }
 	switch t {
 	case Bool:
-		return strconv.FormatBool(data[0] != 0)
+		return text("%t", data[0] != 0)
 	case I64:
-		return strconv.FormatInt(int64(binary.LittleEndian.Uint64(data)), 10)
+		return text("%d", int64(binary.LittleEndian.Uint64(data)))
 	case U8, I32:
-		return strconv.Itoa(int(decode(t, data)))
+		return text("%d", int(decode(t, data)))
 	case C64, C128:
 		part := t.Part()
-		return strconv.FormatComplex(complex(decode(part, data), decode(part, data[part.Size():])), 'g', 6, 128)
+		return text("%.6g", complex(decode(part, data), decode(part, data[part.Size():])))
 	case F16, BF16:
-		return strconv.FormatFloat(decode(t, data), 'g', 4, 64)
+		return text("%.4g", decode(t, data))
 	}
-	return strconv.FormatFloat(decode(t, data), 'g', 6, 64)
+	return text("%.6g", decode(t, data))
 }

@@ -44,3 +44,9 @@ func TestParseDType(t *testing.T) {
 	_, err := kiln.ParseDType("float")
 	golden.Fails(t, err, `"float"`, "f32")
 }
+
+func ExampleTensor_Format() {
+	x := kiln.FromSlice([]float32{0.5, 12.25})
+	fmt.Printf("%.1f of %.2f, %03d, %v\n", x.Sum(), x, kiln.FromSlice([]int{7}), kiln.NewVar(x))
+	// Output: 12.8 of [0.50 12.25], [007], f32[2] [0.5 12.25]
+}

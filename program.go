@@ -122,6 +122,7 @@ func (p *program) transact(w *workspace, in []*Tensor) {
 	}
 	must(w.Run(t.graph.Scalars))
 	for i, v := range t.written {
+		v.writes.Add(1)
 		if next[i] != v.memory {
 			if v.memory, v.spare = v.spare, v.memory; v.shared.Swap(false) {
 				graph.NoteReplaced(v.spare.Size)

@@ -54,12 +54,16 @@ func (s *Scope) Bernoulli(p *Tensor) *Tensor {
 }
 
 // Categorical draws a class, as I64, from the softmax of each row of logits
-// [..., classes], and drops that axis.
+// [..., classes], and drops that axis. A row that has a NaN, or only -Inf, is
+// an error in the data.
 func (s *Scope) Categorical(logits *Tensor) *Tensor {
 	s.requireDraw("categorical", logits.given("categorical").DType(), nil)
 	const least = 0x1p-64 // a draw of 0 would rule out a class, which may be the only one allowed
 	gumbel := s.Uniform(logits.DType().Computed(), logits.shape()...).Maximum(least).Log().Neg().Log().Neg()
-	return logits.Add(gumbel).firstExtreme("categorical", -1, greater, -1)
+	class := logits.Add(gumbel).firstExtreme("categorical", -1, greater, -1)
+	// Such a row's choice is its NaN, or one of its -Infs.
+	possible := logits.StopGradient().TakeAlong(-1, class.ExpandDims(-1)).Greater(math.Inf(-1))
+	return class.Require(possible, "a row of logits has a NaN, or rules out every class")
 }
 
 // Permutation draws an order of 0, 1, ..., n-1, as I64.

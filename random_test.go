@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/golden"
 	"github.com/kiln/kiln/internal/tensortest"
 )
 
@@ -113,4 +114,10 @@ func TestCategoricalNeverDrawsAClassThatIsRuledOut(t *testing.T) {
 	requireValues(t, "the draw", kiln.NewScope(seed).Uniform(kiln.F32, row+1, 2).Index(0, row).Slice(0, 1, 2), 0)
 	logits := vectorOf[float32](0, 1).Log().BroadcastTo(row+1, 2)
 	requireValues(t, "the least class", kiln.NewScope(seed).Categorical(logits).Min().Reshape(1), 1)
+}
+
+func TestCategoricalRefusesRowsWithNoDistribution(t *testing.T) {
+	for _, row := range []*kiln.Tensor{vector(0, 0).Log(), vector(1, -1).Log()} {
+		golden.Fails(t, kiln.Eval(kiln.NewScope(0).Categorical(kiln.Stack(0, vector(1, 2), row))), "has a NaN, or rules out every class")
+	}
 }

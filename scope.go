@@ -34,6 +34,8 @@ type scopeState struct {
 type binding struct {
 	value   *Tensor
 	written bool
+	read    bool   // the transaction began by reading the variable
+	writes  uint64 // how many it had had by then
 }
 
 // NewScope returns a scope whose random numbers follow from the seed.
@@ -110,6 +112,7 @@ func (s *Scope) Get(v *Var) *Tensor {
 	case s.trace != nil:
 		b.value = s.trace.read(v)
 	default:
+		b.read, b.writes = true, v.writes.Load() // first, so that a write in between is noticed
 		b.value = v.Value()
 	}
 	if s.bindings != nil {
@@ -140,7 +143,9 @@ func (s *Scope) Set(v *Var, t *Tensor) {
 	if home := s.homeOf(v); home != nil && home.Remote() != deviceOf(t.node()).Remote() {
 		t = t.placed(home)
 	}
-	s.bindings[v] = binding{t, true}
+	b := s.bindings[v]
+	b.value, b.written = t, true
+	s.bindings[v] = b
 }
 
 func (s *Scope) homeOf(v *Var) *graph.Device {
@@ -150,26 +155,45 @@ func (s *Scope) homeOf(v *Var) *graph.Device {
 	return v.home.Load()
 }
 
+// maxAttempts ends a transaction that other writers would never let through.
+const maxAttempts = 10_000
+
 // Update runs f as a transaction: its writes are evaluated in one plan when it
 // returns, and take effect together or, after an error, not at all. Within
-// another transaction they join that one. It does not lock what f reads, so of
-// two goroutines that update one variable the later wins; use Compile for that.
+// another transaction they join that one.
+//
+// No write is lost: if another goroutine meanwhile changes a variable that f
+// both reads and writes, f runs again, with the same random draws.
 func (s *Scope) Update(f func(s *Scope)) {
-	outermost := s.given("update").bindings == nil
-	bindings := s.attempt(func() { f(s) })
-	if !outermost {
-		s.bindings = bindings
+	requireFunction("update", f == nil)
+	if s.given("update").bindings != nil {
+		s.bindings = s.attempt(func() { f(s) })
 		return
 	}
+	key := s.key
+	for range maxAttempts {
+		if s.key = key; commit(s.attempt(func() { f(s) })) {
+			return
+		}
+	}
+	panic(errs.New("update", "another scope changed a variable during each of %d attempts to update it; use Compile, which locks it", maxAttempts))
+}
+
+// commit makes a transaction's writes, unless a variable has changed under one.
+func commit(bindings map[*Var]binding) bool {
 	vars, values := writes(bindings)
 	must(Eval(values...))
 	for _, v := range vars {
 		v.mu.Lock()
 		defer v.mu.Unlock()
+		if b := bindings[v]; b.read && b.writes != v.writes.Load() {
+			return false
+		}
 	}
 	for i, v := range vars {
 		v.hold(values[i])
 	}
+	return true
 }
 
 // attempt runs f and returns the bindings that it leaves, without keeping them.
@@ -193,9 +217,10 @@ func writes(bindings map[*Var]binding) (vars []*Var, values []*Tensor) {
 }
 
 // Grad returns f(s), which must have one element, and its gradient with respect
-// to each of the variables, which is zero for one that f does not use. Like
-// Update, it is a transaction.
+// to each of the variables, which is zero for one that f does not use. It is an
+// error if f uses none. Like Update, it is a transaction.
 func (s *Scope) Grad(vars []*Var, f func(s *Scope) *Tensor) (value *Tensor, grads []*Tensor) {
+	requireFunction("grad", f == nil)
 	s.Update(func(s *Scope) {
 		values, seen := make([]*Tensor, len(vars)), make(map[*Var]bool, len(vars))
 		for i, v := range vars {
@@ -206,9 +231,15 @@ func (s *Scope) Grad(vars []*Var, f func(s *Scope) *Tensor) (value *Tensor, grad
 		}
 		value, grads = Grad(func(watched []*Tensor) *Tensor {
 			for i, v := range vars {
-				s.bindings[v] = binding{watched[i], s.bindings[v].written}
+				b := s.bindings[v]
+				b.value = watched[i]
+				s.bindings[v] = b
 			}
-			return f(s)
+			y := f(s).given("grad")
+			if len(vars) > 0 && !y.n.Taped() {
+				panic(errs.New("grad", "the result depends on none of the variables; compute it inside the function, from what that function's scope gets of them"))
+			}
+			return y
 		}, values...)
 	})
 	return value, grads

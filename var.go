@@ -25,6 +25,7 @@ type Var struct {
 	mu     sync.RWMutex
 	home   atomic.Pointer[graph.Device] // nil until it is placed
 	moves  atomic.Uint64                // how often home has changed
+	writes atomic.Uint64                // how often the value has
 	memory *device.Memory               // nil while it is blank
 	shared atomic.Bool                  // a tensor has memory too, so it must not be overwritten
 	spare  *device.Memory               // where a compiled step writes when it cannot do so in place
@@ -43,6 +44,7 @@ func NewVar(t *Tensor) *Var {
 
 // hold makes an evaluated tensor the value of a locked variable.
 func (v *Var) hold(t *Tensor) {
+	v.writes.Add(1)
 	if v.memory = t.n.Memory(); v.shared.Swap(true) {
 		graph.NoteReplaced(v.memory.Size)
 	}

@@ -1,93 +1,109 @@
 package data
 
 import (
-	"bufio"
-	"cmp"
 	"encoding/csv"
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strings"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // CSVOptions say how to read a table. Names of columns match in any case.
 type CSVOptions struct {
-	Label    string   // the column that names each row's class
-	Target   string   // the column of numbers to predict
-	Features []string // the columns of inputs: by default all others that have a name
-	// Classes fixes the classes and their order, so that two files agree on them. By default they are the
-	// labels that occur, sorted.
+	Label  string // the column that names each row's class
+	Target string // the column of numbers to predict
+	// Classes fixes the classes and their order. By default they are the labels that occur, sorted.
 	Classes []string
-	// Header names the columns of a file that has no header line.
-	Header []string
+
+	Features    []string // the columns of inputs: by default all others that have a name
+	Ignore      []string // columns that are no inputs, such as an id
+	Categorical []string // the features that are text; see [Feature]
+	Standardize bool     // give each feature that is a number a mean of 0 and a deviation of 1
+	// Like stands for the last five options. Rows become numbers just as they did in this table, as those
+	// of a test set, or those to be predicted, must.
+	Like *Table
+	// AllowMissing reads a number that is empty, NA, N/A, #N/A, NaN, null or ? as NaN, and an empty
+	// category as zeros. By default a missing feature is an error.
+	AllowMissing bool
+
+	SkipLines int      // how many lines come before the table, such as a title
+	Header    []string // names the columns of a file that has no header line
 	// Separator lies between fields. By default it is the first of tab, semicolon, bar and comma that
 	// the first line has.
 	Separator rune
 	// Decimal is '.' or ','. By default it is whichever the file uses, and an error if that is in doubt.
 	Decimal rune
-	// AllowMissing reads a feature that is empty, NA, N/A, NaN, null or ? as NaN. By default it is an error.
-	AllowMissing bool
+	// Encoding is that of a file that is neither UTF-8 nor UTF-16 with a byte-order mark, such as
+	// charmap.Windows1252 of golang.org/x/text.
+	Encoding encoding.Encoding
 }
 
-// A Table is a dataset of rows, each with its F32 features [len(Features)], then its class as an I32 if
-// there is a Label, then an F32 if there is a Target.
-type Table struct {
-	Dataset[Example]
-	Features, Classes []string
+func (o CSVOptions) validate() error {
+	switch {
+	case !slices.Contains([]rune{0, '.', ','}, o.Decimal):
+		return fmt.Errorf("the decimal mark is %q, but must be '.' or ','", o.Decimal)
+	case o.SkipLines < 0:
+		return fmt.Errorf("SkipLines is %d, which is negative", o.SkipLines)
+	case o.Like != nil && (o.Standardize || slices.Concat(o.Classes, o.Features, o.Ignore, o.Categorical) != nil):
+		return errors.New("with Like, leave out Classes, Features, Ignore, Categorical and Standardize, which that table gives")
+	case o.Like != nil && len(o.Like.Features) == 0:
+		return errors.New("the table of Like has no features")
+	}
+	return nil
 }
 
-// CSV reads a table, which may be gzipped (.gz), into memory.
+// CSV reads a table, which may be gzipped (.gz), into memory. Numbers may be written as a spreadsheet
+// shows them: 1,234.50, 1 234,50 €, ($7), 12% or TRUE.
 func CSV(path string, options CSVOptions) (Table, error) {
-	if !slices.Contains([]rune{0, '.', ','}, options.Decimal) {
-		return Table{}, fmt.Errorf("the decimal mark is %q, but must be '.' or ','", options.Decimal)
+	if err := options.validate(); err != nil {
+		return Table{}, err
 	}
 	f, err := namedFile(path)
 	if err != nil {
 		return Table{}, err
 	}
 	t := tableReader{CSVOptions: options}
-	if err := f.read(t.read); err != nil {
+	if err := f.read(t.read); errors.Is(err, errNotUTF8) {
+		return Table{}, fmt.Errorf("%w, or set Encoding", err)
+	} else if err != nil {
 		return Table{}, err
 	}
-	arrays := []Array{ArrayOf(t.features, t.rows, len(t.featureColumns))}
-	if t.Label != "" {
-		arrays = append(arrays, ArrayOf(t.labels.numbers))
+	if t.misread {
+		options.Decimal = rune(t.numbers.decimal.mark)
+		return CSV(path, options)
 	}
-	if t.Target != "" {
-		arrays = append(arrays, ArrayOf(t.targets))
-	}
-	var sum checksum
-	for _, array := range arrays {
-		sum.add(array.bytes)
-	}
-	table := Table{Classes: t.labels.classes}
-	for _, column := range t.featureColumns {
-		table.Features = append(table.Features, t.Header[column])
-	}
-	about := facts{"file " + f.name: fmt.Sprintf("%d rows of %d features, CRC %08x", t.rows, len(table.Features), sum.crc)}
-	table.Dataset = rowsOf(about, arrays...)
-	return table, nil
+	return t.table(f.name), nil
 }
 
 type tableReader struct {
 	CSVOptions
-	featureColumns            []int
+	inputs                    []inputColumn
 	labelColumn, targetColumn int
 
 	numbers           numberReader
+	misread           bool // some numbers were read before their decimal mark was known, and wrongly
 	rows              int
 	features, targets []float32
 	labels            labelReader
 }
 
 func (t *tableReader) read(r io.Reader) error {
+	if t.Encoding != nil {
+		r = transform.NewReader(r, unicode.BOMOverride(t.Encoding.NewDecoder()))
+	}
 	records, err := t.newRecordReader(newTextReader(r))
 	if err != nil {
 		return err
 	}
-	t.numbers = numberReader{decimal: byte(t.Decimal), separator: records.Comma}
+	t.Separator, t.numbers = records.Comma, numberReader{decimal: sighting{mark: byte(t.Decimal)}, currencies: map[int]string{}}
+	if t.Like != nil {
+		t.Classes = t.Like.Classes
+	}
 	if t.labels, err = newLabelReader(t.Classes); err != nil {
 		return err
 	}
@@ -98,8 +114,8 @@ func (t *tableReader) read(r io.Reader) error {
 		case err == io.EOF && t.rows == 0:
 			return errors.New("the table has no rows")
 		case err == io.EOF:
-			t.labels.finish()
-			return t.numbers.finish()
+			t.misread, err = t.numbers.finish(t.Separator)
+			return err
 		case errors.As(err, &malformed):
 			return lineError{malformed.StartLine, malformed.Err}
 		case err != nil:
@@ -112,37 +128,6 @@ func (t *tableReader) read(r io.Reader) error {
 	}
 }
 
-var (
-	separatorLine = regexp.MustCompile(`^(?i:"?sep=(.)"?)$`) // which is meant for Excel
-	quotedText    = regexp.MustCompile(`"[^"]*("|$)`)
-)
-
-func (t *tableReader) newRecordReader(r io.Reader) (*csv.Reader, error) {
-	text := bufio.NewReaderSize(r, bufferSize)
-	first, blanks := "", 0
-	for ; strings.TrimSpace(first) == ""; blanks++ {
-		var err error
-		if first, err = text.ReadString('\n'); err == io.EOF {
-			return nil, errors.New("the file is empty")
-		} else if err != nil {
-			return nil, err
-		}
-		if match := separatorLine.FindStringSubmatch(strings.TrimSuffix(first, "\n")); match != nil {
-			t.Separator, first = cmp.Or(t.Separator, []rune(match[1])[0]), ""
-		}
-	}
-	for _, separator := range "\t;|," {
-		if t.Separator == 0 && strings.ContainsRune(quotedText.ReplaceAllString(first, ""), separator) {
-			t.Separator = separator
-		}
-	}
-	// Empty lines stand for those that were passed over, to keep the count.
-	records := csv.NewReader(io.MultiReader(strings.NewReader(strings.Repeat("\n", blanks-1)+first), text))
-	records.Comma, records.FieldsPerRecord, records.ReuseRecord = cmp.Or(t.Separator, ','), -1, true
-	records.TrimLeadingSpace = records.Comma != '\t' // or an empty field would vanish
-	return records, nil
-}
-
 func (t *tableReader) add(record []string, line int) error {
 	for i := range record {
 		record[i] = strings.TrimSpace(record[i])
@@ -151,31 +136,27 @@ func (t *tableReader) add(record []string, line int) error {
 	case !slices.ContainsFunc(record, func(field string) bool { return field != "" }):
 		return nil
 	case t.Header == nil:
-		if t.Header = slices.Clone(record); t.Label == "" && t.Target == "" && t.Features == nil && slices.ContainsFunc(record, isNumber) {
+		if t.Header = slices.Clone(record); t.Label == "" && t.Target == "" && t.Features == nil && t.Like == nil && slices.ContainsFunc(record, isNumber) {
 			return errors.New("the first line has numbers where the names of the columns should be; set Header if the file has none")
 		}
 		return t.findColumns()
-	case t.featureColumns == nil:
+	case t.inputs == nil:
 		if err := t.findColumns(); err != nil {
 			return err
 		}
 	}
 	if len(record) != len(t.Header) {
-		return fmt.Errorf("the row has %d fields separated by %q, but the header has %d", len(record), t.numbers.separator, len(t.Header))
+		return fmt.Errorf("the row has %d fields separated by %q, but the header has %d", len(record), t.Separator, len(t.Header))
 	}
 	return t.addRow(record, line)
 }
 
 func (t *tableReader) addRow(record []string, line int) error {
 	inColumn := func(column int, err error) error { return fmt.Errorf("column %q: %w", t.Header[column], err) }
-	for _, column := range t.featureColumns {
-		value, err := t.numbers.read(record[column], line)
-		if errors.Is(err, errMissing) && !t.AllowMissing {
-			return inColumn(column, fmt.Errorf("%w; fill it in, or set AllowMissing", err))
-		} else if err != nil && !errors.Is(err, errMissing) {
-			return inColumn(column, err)
+	for _, in := range t.inputs {
+		if err := t.addFeature(in, record[in.column], line); err != nil {
+			return inColumn(in.column, err)
 		}
-		t.features = append(t.features, value)
 	}
 	if t.Label != "" {
 		if err := t.labels.add(record[t.labelColumn], line); err != nil {
@@ -183,7 +164,10 @@ func (t *tableReader) addRow(record []string, line int) error {
 		}
 	}
 	if t.Target != "" {
-		value, err := t.numbers.read(record[t.targetColumn], line)
+		value, err := t.numbers.read(record[t.targetColumn], t.targetColumn, line)
+		if errors.Is(err, errNotNumber) {
+			err = fmt.Errorf("%w; a column of classes is a Label, not a Target", err)
+		}
 		if err != nil {
 			return inColumn(t.targetColumn, err)
 		}
@@ -193,46 +177,56 @@ func (t *tableReader) addRow(record []string, line int) error {
 	return nil
 }
 
-func (t *tableReader) findColumns() (err error) {
-	find := func(name string) int {
-		column, failure := columnNamed(t.Header, name)
-		err = cmp.Or(err, failure)
-		return column
+func (t *tableReader) addFeature(in inputColumn, field string, line int) (err error) {
+	var value float32 // a category's number is known only at the end
+	if in.categories != nil {
+		err = in.categories.add(field, line)
+	} else {
+		value, err = t.numbers.read(field, in.column, line)
 	}
-	t.labelColumn, t.targetColumn = -1, -1
-	if t.Label != "" {
-		t.labelColumn = find(t.Label)
-	}
-	if t.Target != "" {
-		t.targetColumn = find(t.Target)
-	}
-	for _, name := range t.Features {
-		t.featureColumns = append(t.featureColumns, find(name))
-	}
-	for column, name := range t.Header {
-		// A column with no name holds the numbers of the rows, or nothing.
-		if t.Features == nil && name != "" && column != t.labelColumn && column != t.targetColumn {
-			t.featureColumns = append(t.featureColumns, column)
-		}
-	}
-	if err == nil && t.featureColumns == nil {
-		return fmt.Errorf("the columns %q leave none for the features", t.Header)
+	t.features = append(t.features, value)
+	switch {
+	case errors.Is(err, errMissing) && t.AllowMissing:
+		return nil
+	case errors.Is(err, errMissing):
+		return fmt.Errorf("%w; fill it in, or set AllowMissing", err)
+	case errors.Is(err, errNotNumber) && t.Like == nil:
+		return fmt.Errorf("%w; correct it, or list the column in Categorical or Ignore", err)
 	}
 	return err
 }
 
-// columnNamed prefers the column whose name is spelt exactly so.
-func columnNamed(header []string, name string) (int, error) {
-	for _, matches := range []func(string) bool{
-		func(heading string) bool { return heading == name },
-		func(heading string) bool { return folded(heading) == folded(name) },
-	} {
-		if column := slices.IndexFunc(header, matches); column >= 0 {
-			if slices.ContainsFunc(header[column+1:], matches) {
-				return 0, fmt.Errorf("more than one column is named %q", name)
+// table returns what has been read from the file of that name.
+func (t *tableReader) table(name string) Table {
+	t.labels.finish()
+	table, width := Table{Classes: t.labels.classes}, len(t.inputs)
+	for i, in := range t.inputs {
+		if in.categories != nil {
+			in.categories.finish()
+			in.Categories = in.categories.classes
+			for row, number := range in.categories.numbers {
+				t.features[row*width+i] = float32(number)
 			}
-			return column, nil
+			if in.Categories == nil {
+				in.Categories = []string{""} // all are missing, but the column is still no number
+			}
+		} else if t.Standardize {
+			in.standardize(t.features[i:], width)
 		}
+		table.Features = append(table.Features, in.Feature)
 	}
-	return 0, fmt.Errorf("there is no column %q among %.40q; the first line must name the columns, unless Header does", name, header[:min(len(header), 20)])
+	arrays := []Array{ArrayOf(t.features, t.rows, width)}
+	if t.Label != "" {
+		arrays = append(arrays, ArrayOf(t.labels.numbers))
+	}
+	if t.Target != "" {
+		arrays = append(arrays, ArrayOf(t.targets))
+	}
+	var sum checksum
+	for _, array := range arrays {
+		sum.add(array.bytes)
+	}
+	about := facts{"file " + name: fmt.Sprintf("%d rows of %d features, CRC %08x", t.rows, width, sum.crc)}
+	table.Dataset = table.encoded(rowsOf(about, arrays...))
+	return table
 }

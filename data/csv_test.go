@@ -1,9 +1,12 @@
 package data
 
 import (
+	"encoding/json"
 	"fmt"
 	"strings"
 	"testing"
+
+	"golang.org/x/text/encoding/charmap"
 )
 
 // contentOf spells out a table.
@@ -23,7 +26,11 @@ func contentOf(path string, options CSVOptions) string {
 		}
 		rows = append(rows, text)
 	}
-	return fmt.Sprint(table.Features, table.Classes, rows)
+	var names []string
+	for _, f := range table.Features {
+		names = append(names, strings.Join(append([]string{f.Name}, f.Categories...), "/"))
+	}
+	return fmt.Sprint(names, table.Classes, rows)
 }
 
 func TestATableIsTheSameHoweverItWasSaved(t *testing.T) {
@@ -58,6 +65,12 @@ func TestCSVOptions(t *testing.T) {
 		{CSVOptions{Decimal: ','}, "x;y\n1,234;2\n", "[x y] [] [[1.234 2]]"},
 		{CSVOptions{Separator: ' '}, "x  y\n 1 2\n", "[x y] [] [[1 2]]"},
 		{CSVOptions{AllowMissing: true}, "x,y\n,1\n2,N/A\n", "[x y] [] [[NaN 1] [2 NaN]]"},
+		{CSVOptions{SkipLines: 3}, "Sales; \"2026\n\nin euros,\nx,y\n1,2\n", "[x y] [] [[1 2]]"},
+		{CSVOptions{Encoding: charmap.Windows1252}, "m\xb2,y\n1,\x802\n", "[m² y] [] [[1 2]]"},
+		{CSVOptions{Encoding: charmap.Windows1252}, "\ufeffm²,y\n1,€2\n", "[m² y] [] [[1 2]]"},
+		{CSVOptions{Decimal: '.'}, "x\ty\n1,234\t2\n", "[x y] [] [[1234 2]]"},
+		{CSVOptions{Ignore: []string{"ID"}, Categorical: []string{"c"}, AllowMissing: true}, "id,c,x\nH1,s,5\nH2,n,6\nH3,,7\n", "[c/n/s x] [] [[0 1 5] [1 0 6] [0 0 7]]"},
+		{CSVOptions{Standardize: true, AllowMissing: true, Target: "t"}, "x,y,t\n1,4,9\n,4,8\n5,4,7\n", "[x y] [] [[-1 0][9] [NaN 0][8] [1 0][7]]"},
 	} {
 		equal(t, c.text, contentOf(fileOf(t, "a.csv", c.text), c.options), c.want)
 	}
@@ -71,15 +84,20 @@ func TestABadTableIsRefusedWithItsLine(t *testing.T) {
 		"x,y,y\n1,a,b\n":              `:1: more than one column is named "y"`,
 		"y\na\n":                      `:1: the columns ["y"] leave none`,
 		"\r\nx,y\r\n\r\n1,5,a\r\n":    ":4: the row has 3 fields",
-		"sep=,\nx,y\ncm,\n":           `:3: column "x": "cm" is not a plain number`,
-		"x,y\n\"1,234.5\",a\n":        `:2: column "x": "1,234.5" is not a plain number`,
-		"x,y\n1_0,a\n":                `:2: column "x": "1_0" is not a plain number`,
+		"sep=,\nx,y\ncm,\n":           `:3: column "x": "cm" is not a number`,
+		"x,y\n\"1,23.5\",a\n":         `:2: column "x": "1,23.5" is not a number`,
+		"x,y\n1.2.2026,a\n":           `:2: column "x": "1.2.2026" is not a number`,
+		"x,y\n192.168.100.1,a\n":      `:2: column "x": "192.168.100.1" is not a number`,
+		"x,y\n1 2,a\n":                `:2: column "x": "1 2" is not a number`,
+		"x,y\n(-2),a\n":               `:2: column "x": "(-2)" is not a number`,
+		"x,y\n$1,a\n2 €,a\n":          `:3: column "x": "2 €" is in another currency`,
+		"x,y\n1_0,a\n":                `:2: column "x": "1_0" is not a number`,
 		"x,y\n1e39,a\n":               `:2: column "x": "1e39" is too large`,
 		"x,y\nNaN,a\n":                `:2: column "x": the value is missing`,
 		"x,y\n1,\n":                   `:2: column "y": the value is missing`,
 		"x,y\n7,a\n\"1,200\",a\n":     `:3: the ',' in "1,200" may be`,
 		"x;y\n7;a\n1.200;a\n":         `:3: the '.' in "1.200" may be`,
-		"x;y\n0,5;a\n1.200;a\n":       `:3: column "x": "1.200" and "0,5" in line 2 have different`,
+		"x;y\n0,5;a\n1.25;a\n":        `:3: column "x": "1.25" and "0,5" in line 2 have different`,
 		"x,y\n1,tea\n2,Tea.\n":        `:3: column "y": "Tea." is nearly "tea" in line 2`,
 		"x,y\n1,\"tea\n2,tea\n3,ok\n": ":2: extraneous or missing \"",
 		"x,y\n1,tea\n2,caf\xe9\n":     ":3: the text is not UTF-8",
@@ -90,5 +108,39 @@ func TestABadTableIsRefusedWithItsLine(t *testing.T) {
 	_, err := CSV(fileOf(t, "a.csv", strings.Repeat("1,2\n", 2)), CSVOptions{})
 	fails(t, err, "a.csv:1: the first line has numbers")
 	_, err = CSV(fileOf(t, "a.csv", "x,y\n1,c\n"), CSVOptions{Label: "y", Classes: []string{"a", "b"}})
-	fails(t, err, `a.csv:2: column "y": "c" is not one of the 2 Classes`)
+	fails(t, err, `a.csv:2: column "y": "c" is not one of the 2 allowed values`)
+}
+
+func TestNumbersAsASpreadsheetShowsThem(t *testing.T) {
+	for column, want := range map[string]string{
+		"$1,234.50|-$2|$-3|($4.25)|$ 5":               "1234.5 -2 -3 -4.25 5",
+		"1.234,5 €|1\u00a0234 €|1\u202f234,5|\u22127": "1234.5 1234 1234.5 -7",
+		"12.5%|-3 %|TRUE|false|1.5E+03|.5|+2":         "0.125 -0.03 1 0 1500 0.5 2",
+		"1'234.5|1,234.567":                           "1234.5 1234.567",
+		"1,200|1.234|0.5|3,400":                       "1200 1.234 0.5 3400",
+		"1.200|1,234|0,5":                             "1200 1.234 0.5",
+		"1,200|1,234,567":                             "1200 1.234567e+06",
+		"1.200|1.234.567":                             "1200 1.234567e+06",
+	} {
+		got := contentOf(fileOf(t, "a.csv", "x\n"+strings.ReplaceAll(column, "|", "\n")), CSVOptions{Separator: '\t'})
+		equal(t, column, got, "[x] [] [["+strings.ReplaceAll(want, " ", "] [")+"]]")
+	}
+}
+
+func TestALaterFileIsReadLikeTheFirst(t *testing.T) {
+	first, err := CSV(fileOf(t, "a.csv", "c,x,y\ns,1,no\nn,5,yes\n"), CSVOptions{Label: "y", Categorical: []string{"c"}, Standardize: true})
+	var saved []byte
+	if err == nil {
+		saved, err = json.Marshal(first)
+	}
+	var like Table
+	if err != nil || json.Unmarshal(saved, &like) != nil || like.Width() != 3 {
+		t.Fatalf("got %s and %v", saved, err)
+	}
+	equal(t, "a test set", contentOf(fileOf(t, "b.csv", "y,x,c\nyes,7,s\n"), CSVOptions{Label: "y", Like: &like}), "[c/n/s x] [no yes] [[0 1 2][1]]")
+	equal(t, "no labels", contentOf(fileOf(t, "b.csv", "id,x,c\nH9,3,n\n"), CSVOptions{Like: &like}), "[c/n/s x] [no yes] [[1 0 0]]")
+	_, err = CSV(fileOf(t, "b.csv", "x,c\n3,east\n"), CSVOptions{Like: &like})
+	fails(t, err, `b.csv:2: column "c": "east" is not one of the 2 allowed values`)
+	_, err = CSV(fileOf(t, "b.csv", "x,c\n3,n\n"), CSVOptions{Like: &like, Standardize: true})
+	fails(t, err, "with Like, leave out")
 }

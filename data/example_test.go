@@ -14,7 +14,7 @@ func Example() {
 		log.Fatal(err)
 	}
 	training, validation := table.Split(0.25, 1)
-	fmt.Println(table.Features, table.Classes, training.Len(), validation.Len())
+	fmt.Println(table.Width(), table.Classes, training.Len(), validation.Len())
 
 	loader := data.Loader{Dataset: training, BatchSize: 4, Shuffle: true, Epochs: 2}
 	for batch, err := range loader.All() {
@@ -25,7 +25,7 @@ func Example() {
 		fmt.Println(features.Shape(), labels.Shape())
 	}
 	// Output:
-	// [length width] [daisy iris] 3 1
+	// 2 [daisy iris] 3 1
 	// [4 2] [4]
 	// [2 2] [2]
 }

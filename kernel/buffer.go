@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/kiln/kiln/internal/errs"
 	"github.com/kiln/kiln/internal/ints"
 	"github.com/kiln/kiln/internal/ir"
 )
@@ -77,15 +78,23 @@ func (k *Builder) Sink(op string, t DType, shape []int, store func(v Value, at I
 	return &Buffer{k: k, dtype: t, shape: shape, op: op, store: store}
 }
 
+// given returns b, which must not be nil.
+func (b *Buffer) given() *Buffer {
+	if b == nil {
+		panic(errs.New("kernel", "a buffer is nil, as an absent input and an absent or unwanted gradient are; test for that"))
+	}
+	return b
+}
+
 // DType returns the type of the buffer's elements.
-func (b *Buffer) DType() DType { return b.dtype }
+func (b *Buffer) DType() DType { return b.given().dtype }
 
 // Shape returns the buffer's extents.
-func (b *Buffer) Shape() []int { return slices.Clone(b.shape) }
+func (b *Buffer) Shape() []int { return slices.Clone(b.given().shape) }
 
 // Dim returns the extent of an axis, counted from the end if it is negative.
 func (b *Buffer) Dim(axis int) int {
-	if axis < 0 {
+	if b.given(); axis < 0 {
 		axis += len(b.shape)
 	}
 	return b.shape[axis]
@@ -93,7 +102,7 @@ func (b *Buffer) Dim(axis int) int {
 
 // Reshape returns the same elements, in row-major order, in another shape.
 func (b *Buffer) Reshape(shape ...int) *Buffer {
-	k := b.k
+	k := b.given().k
 	if ints.Product(shape) != ints.Product(b.shape) {
 		panic(k.misuse("a buffer of shape %v cannot be reshaped to %v", b.shape, shape))
 	}
@@ -181,8 +190,12 @@ func (b *Buffer) LoadOr(fill Operand, at ...Value) Value {
 }
 
 // Store sets the element at a position to v, cast to the buffer's type. If the
-// position is the same in all lanes, v must be too.
+// position is the same in all lanes, v must be too. It does nothing if b is
+// nil, as an unwanted gradient is, and v is then not computed.
 func (b *Buffer) Store(v Value, at ...Value) {
+	if b == nil {
+		return
+	}
 	k := b.k
 	if b.store == nil && (b.memory == nil || b.memory.readOnly) {
 		panic(k.misuse("an input cannot be stored to"))
@@ -215,7 +228,7 @@ func (b *Buffer) plainlyHas(at Index) bool {
 
 // locate returns a position as indices, and whether the buffer has it.
 func (b *Buffer) locate(at Index) (Index, Value) {
-	k := b.k
+	k := b.given().k
 	if len(at) != len(b.shape) {
 		panic(k.misuse("%d indices for a buffer of shape %v", len(at), b.shape))
 	}

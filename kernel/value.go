@@ -20,7 +20,7 @@ type Value struct {
 	facts []*affine // sums that are at most zero: where a Bool is true, or always for a Min or Max
 }
 
-// Operand is a Value, or a Go int, int64, float64 or bool, which takes the
+// Operand is a Value, or a Go int, int32, int64, float or bool, which takes the
 // type of the Value that it is combined with. Two Values must have one type.
 type Operand = any
 
@@ -66,6 +66,10 @@ func (k *Builder) Const(t DType, x Operand) Value {
 		case I32:
 			return k.wrap(I32, k.constant(ir.I32, x))
 		}
+		return k.Const(t, float64(x))
+	case int32:
+		return k.Const(t, int64(x))
+	case float32:
 		return k.Const(t, float64(x))
 	case float64:
 		switch {

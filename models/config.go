@@ -42,7 +42,8 @@ func ParseConfig(text []byte) (Config, error) {
 	}
 	var kind string
 	if raw, given := object["model_type"]; given && (json.Unmarshal(raw, &kind) != nil || architectures[kind] == nil) {
-		return nil, fmt.Errorf("%s is not supported: a language model is a gpt2, llama, mamba or mamba2, or an official Mamba", quoteOption("model_type", raw))
+		hint := map[string]string{"bert": "; this one is for models.LoadEmbedder", "resnet": "; this one is for models.LoadImageClassifier"}[kind]
+		return nil, fmt.Errorf("%s is not supported: a language model is a gpt2, llama, mamba or mamba2, or an official Mamba%s", quoteOption("model_type", raw), hint)
 	}
 	config, err := architectures[kind](text)
 	if err == nil {

@@ -18,15 +18,17 @@ func (m *LanguageModel) Evaluate(s *kiln.Scope, runs iter.Seq2[[]int32, error]) 
 		if err == nil {
 			err = m.checkTokens(run, e.predicted+len(e.pending))
 		}
-		for e.pending = append(e.pending, run...); err == nil && len(e.pending) > e.nextPiece(); {
+		e.pending = append(e.pending, run...)
+		// Scoring waits for a whole context, so that a shorter text gets caches of its own size.
+		for err == nil && len(e.pending) > e.nextPiece() && e.predicted+len(e.pending) > e.context {
 			err = e.score(e.nextPiece())
 		}
 		if err != nil {
 			return 0, 0, err
 		}
 	}
-	if len(e.pending) > 1 {
-		if err := e.score(len(e.pending) - 1); err != nil {
+	for len(e.pending) > 1 {
+		if err := e.score(min(len(e.pending)-1, e.nextPiece())); err != nil {
 			return 0, 0, err
 		}
 	}
@@ -60,7 +62,7 @@ func (e *evaluation) nextPiece() int {
 func (e *evaluation) score(count int) error {
 	return kiln.Try(func() {
 		if e.decoder == nil {
-			e.decoder = e.model.NewDecoder(1)
+			e.decoder = e.model.decoderOf(1, e.model.ZeroState(1).WithCapacity(capacityFor(len(e.pending), e.context)))
 		} else if e.context > 0 && e.predicted%e.context == 0 {
 			e.decoder.SetState(e.scope, 0, nil)
 		}

@@ -246,3 +246,18 @@ func ExampleLanguageModel_GenerateBatch() {
 	// {Prompt:0 ID:2 Stop:false}
 	// {Prompt:0 ID:20 Stop:true}
 }
+
+func TestEvaluateSizesItsCachesByTheText(t *testing.T) {
+	config := models.DefaultLlamaConfig(16, 1, 2, 13)
+	config.Context = 1 << 20
+	s := kiln.NewScope(0)
+	model, text := models.New(s, config), ramp(1100, 1)
+	kiln.ResetPeak()
+	before := kiln.ReadStats().LiveBytes
+	loss, predicted, err := model.Evaluate(s, func(yield func([]int32, error) bool) { _ = yield(text[:1050], nil) && yield(text[1050:], nil) })
+	golden.Must(t, err)
+	if used := kiln.ReadStats().PeakBytes - before; used > 16<<20 || predicted != 1099 {
+		t.Errorf("%d tokens took %d bytes; a cache of the whole context has %d", predicted, used, 128<<20)
+	}
+	tensortest.Close(t, "the loss", kiln.Scalar(kiln.F32, loss), model.Loss(s, row(text...)), 1e-5)
+}

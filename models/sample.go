@@ -47,7 +47,8 @@ func compileSampler(vocabulary int) func(*kiln.Scope, ...*kiln.Tensor) []*kiln.T
 		if scores := p.scores(logits); p.temperature == nil {
 			ids = scores.ArgMax(1).Cast(kiln.I32)
 		} else {
-			ids = s.Categorical(scores).Cast(kiln.I32)
+			// Only the rows that are marked below can have a NaN.
+			ids = s.Categorical(scores.MaskedFill(scores.IsNaN(), 0)).Cast(kiln.I32)
 		}
 		if p.seen != nil {
 			p.seen = p.seen.Or(kiln.Arange(kiln.I32, vocabulary).Equal(ids.ExpandDims(1)))

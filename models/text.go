@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/kiln/kiln/hub"
 	"github.com/kiln/kiln/tokenizer"
@@ -19,8 +20,11 @@ import (
 // ErrNoTokenizer is the error of a model that came with no tokenizer.
 var ErrNoTokenizer = errors.New("the model has no " + TokenizerFile)
 
-// tokenizerCompanions are what transformers reads beside a tokenizer.json. Kiln only passes them on.
-var tokenizerCompanions = []string{"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"}
+const tokenizerConfigFile, chatTemplateFile = "tokenizer_config.json", "chat_template.jinja"
+
+// tokenizerCompanions are what transformers reads beside a tokenizer.json. Kiln takes the chat template
+// from them, and passes them on.
+var tokenizerCompanions = []string{tokenizerConfigFile, "special_tokens_map.json", chatTemplateFile}
 
 // SavedFiles lists every file that saving a language model may write.
 func SavedFiles() []string {
@@ -165,12 +169,18 @@ func (t *textFiles) borrowTokenizer(client *hub.Client, vocabulary int) {
 	if t.stop == nil {
 		t.stop = []int32{official.stop}
 	}
+	var loaded atomic.Pointer[tokenizer.Tokenizer] // a failure is not kept, since the next download may work
 	t.tokenizer = func(ctx context.Context) (*tokenizer.Tokenizer, error) {
+		if borrowed := loaded.Load(); borrowed != nil {
+			return borrowed, nil
+		}
 		path, _, err := namedTokenizer(ctx, client, official.name)
 		if err != nil {
 			return nil, err
 		}
-		return tokenizer.Load(path)
+		borrowed, err := tokenizer.Load(path)
+		loaded.Store(borrowed)
+		return borrowed, err
 	}
 }
 

@@ -6,6 +6,30 @@ import (
 	"github.com/kiln/kiln"
 )
 
+// The commonest activations as layers, as in Sequential{first, ReLU{}, second}. [Func] makes any other.
+type (
+	ReLU    struct{}
+	GELU    struct{}
+	SiLU    struct{}
+	Tanh    struct{}
+	Sigmoid struct{}
+)
+
+// Forward returns x.ReLU().
+func (ReLU) Forward(_ *kiln.Scope, x *kiln.Tensor) *kiln.Tensor { return x.ReLU() }
+
+// Forward returns x.GELU().
+func (GELU) Forward(_ *kiln.Scope, x *kiln.Tensor) *kiln.Tensor { return x.GELU() }
+
+// Forward returns x.SiLU().
+func (SiLU) Forward(_ *kiln.Scope, x *kiln.Tensor) *kiln.Tensor { return x.SiLU() }
+
+// Forward returns x.Tanh().
+func (Tanh) Forward(_ *kiln.Scope, x *kiln.Tensor) *kiln.Tensor { return x.Tanh() }
+
+// Forward returns x.Sigmoid().
+func (Sigmoid) Forward(_ *kiln.Scope, x *kiln.Tensor) *kiln.Tensor { return x.Sigmoid() }
+
 // PReLU is a leaky ReLU that learns its slope.
 type PReLU struct {
 	Weight *kiln.Var // a slope for each channel, or one for all

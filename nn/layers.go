@@ -28,11 +28,17 @@ func (layers Sequential) Forward(s *kiln.Scope, x *kiln.Tensor) *kiln.Tensor {
 	return x
 }
 
-// Func makes a layer of a function without parameters, as in Func((*kiln.Tensor).ReLU).
+// Func makes a layer of a function without parameters, as in Func((*kiln.Tensor).Mish).
 type Func func(x *kiln.Tensor) *kiln.Tensor
 
 // Forward returns f(x).
 func (f Func) Forward(_ *kiln.Scope, x *kiln.Tensor) *kiln.Tensor { return f(x) }
+
+// Flatten is a layer that joins all axes but the first.
+type Flatten struct{}
+
+// Forward maps x [N, ...] to [N, ·].
+func (Flatten) Forward(_ *kiln.Scope, x *kiln.Tensor) *kiln.Tensor { return x.Flatten(1, -1) }
 
 // FanInUniform draws f32 values uniformly from ±1/√fanIn, the usual start for the weights and bias
 // of a layer whose outputs each sum fanIn products.
@@ -67,6 +73,9 @@ func (l *Linear) DType() kiln.DType { return cmp.Or(l.Scales, l.Weight).DType() 
 
 // Forward maps x [..., in] to [..., out], in the scope's precision.
 func (l *Linear) Forward(s *kiln.Scope, x *kiln.Tensor) *kiln.Tensor {
+	if shape := l.Weight.Shape(); l.Scales == nil && len(shape) == 2 && (x.Rank() == 0 || x.Dim(-1) != shape[1]) {
+		panic(kiln.Errorf("nn.Linear", "x has shape %v, but a layer from %d to %d takes [..., %[2]d]", x.Shape(), shape[1], shape[0]))
+	}
 	x = s.InPrecision(x)
 	var y *kiln.Tensor
 	if l.Scales == nil {
@@ -115,3 +124,15 @@ func (e *Embedding) Forward(s *kiln.Scope, ids *kiln.Tensor) *kiln.Tensor {
 	}
 	return vectors
 }
+
+// MaxPooling is [MaxPool] as a layer.
+type MaxPooling Pool
+
+// Forward pools x.
+func (p MaxPooling) Forward(_ *kiln.Scope, x *kiln.Tensor) *kiln.Tensor { return MaxPool(x, Pool(p)) }
+
+// AvgPooling is [AvgPool] as a layer.
+type AvgPooling Pool
+
+// Forward pools x.
+func (p AvgPooling) Forward(_ *kiln.Scope, x *kiln.Tensor) *kiln.Tensor { return AvgPool(x, Pool(p)) }

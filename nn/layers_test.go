@@ -89,3 +89,30 @@ func TestSequentialNamesANilLayer(t *testing.T) {
 		golden.Fails(t, kiln.Try(func() { layers.Forward(kiln.NewScope(0), kiln.Zeros(kiln.F32, 2)) }), "layer 1 is nil")
 	}
 }
+
+func TestLinearNamesItsWidths(t *testing.T) {
+	s := kiln.NewScope(0)
+	golden.Fails(t, kiln.Try(func() { nn.NewLinear(s, 3, 1).Forward(s, kiln.Ones(kiln.F32, 3, 2)) }), "[3 2]", "from 3 to 1 takes [..., 3]")
+}
+
+func TestLayersWithoutParameters(t *testing.T) {
+	s := kiln.NewScope(0)
+	x, window := s.Normal(kiln.F32, 2, 3, 4), nn.Pool{Size: []int{2}}
+	for _, c := range []struct {
+		layer nn.Layer
+		want  *kiln.Tensor
+	}{
+		{nn.ReLU{}, x.ReLU()}, {nn.GELU{}, x.GELU()}, {nn.SiLU{}, x.SiLU()}, {nn.Tanh{}, x.Tanh()}, {nn.Sigmoid{}, x.Sigmoid()},
+		{nn.Flatten{}, x.Reshape(2, 12)}, {nn.MaxPooling(window), nn.MaxPool(x, window)}, {nn.AvgPooling(window), nn.AvgPool(x, window)},
+	} {
+		tensortest.Identical(t, fmt.Sprintf("%T", c.layer), c.layer.Forward(s, x), c.want)
+	}
+}
+
+func ExampleParamList_String() {
+	fmt.Println(nn.Params(nn.Sequential{nn.NewLinear(kiln.NewScope(0), 3, 2), nn.ReLU{}}))
+	// Output:
+	// 0.weight  f32[2 3]
+	// 0.bias    f32[2]
+	// 8 elements
+}

@@ -90,6 +90,19 @@ func (l ParamList) Size() int {
 	return total
 }
 
+// String lists the names, dtypes and shapes, and how many elements they have together.
+func (l ParamList) String() string {
+	width := 0
+	for _, p := range l {
+		width = max(width, len(p.Name))
+	}
+	var text strings.Builder
+	for _, p := range l {
+		fmt.Fprintf(&text, "%-*s  %v%v\n", width, p.Name, p.Var.DType(), p.Var.Shape())
+	}
+	return fmt.Sprintf("%s%d elements", text.String(), l.Size())
+}
+
 // Cast replaces the floating-point variables of a module, given by pointer, with copies of another
 // dtype. Tied variables stay tied. Parameter lists, optimisers and compiled functions made earlier
 // keep the old variables.

@@ -19,6 +19,7 @@ func generateCommand(m *machine) *cobra.Command {
 	var (
 		prompt     string
 		o          models.GenerateOptions
+		chat       bool
 		ignoreStop bool
 		seed       uint64
 		source     modelFlags
@@ -47,6 +48,12 @@ func generateCommand(m *machine) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			ids := codec.Encode(prompt)
+			if chat {
+				if ids, err = model.EncodeChat(cmd.Context(), []models.Message{{Role: "user", Content: prompt}}); err != nil {
+					return fmt.Errorf("--chat: %w", err)
+				}
+			}
 			if o.Stop = append([]int32{}, o.Stop...); !ignoreStop {
 				o.Stop = append(o.Stop, model.StopTokens()...)
 			}
@@ -60,11 +67,12 @@ func generateCommand(m *machine) *cobra.Command {
 				defer printable.Close()
 				out = printable
 			}
-			return lm.Generate(cmd.Context(), out, kiln.NewScope(seed).On(m.device).WithPrecision(source.dtype), model, codec, prompt, o)
+			return lm.Generate(cmd.Context(), out, kiln.NewScope(seed).On(m.device).WithPrecision(source.dtype), model, codec, ids, o)
 		},
 	}
 	f := cmd.Flags()
 	f.StringVar(&prompt, "prompt", "", "the `TEXT` to continue")
+	f.BoolVar(&chat, "chat", false, "answer the prompt as a user's message, which an instruction-tuned model expects")
 	f.IntVar(&o.MaxTokens, "max-tokens", 256, "the most tokens to generate")
 	f.Float64Var(&o.Temperature, "temperature", 0.8, "lower is more predictable; 0 is greedy")
 	f.IntVar(&o.TopK, "top-k", 0, "draw from only the `K` likeliest tokens (default: all)")

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -57,6 +58,7 @@ func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:               "kiln",
 		Short:             "Train, run and time models with Kiln",
+		Version:           version(),
 		PersistentPreRunE: m.open,
 		SilenceErrors:     true,
 		SilenceUsage:      true,
@@ -65,6 +67,14 @@ func newRoot() *cobra.Command {
 	root.PersistentFlags().IntVar(&m.threads, "threads", 0, "CPU threads (default: all available)")
 	root.AddCommand(trainCommand(m), generateCommand(m), evalCommand(m), exportCommand(), einsumCommand(m), benchCommand(m), devicesCommand())
 	return root
+}
+
+// version returns that of the module which the program was built from.
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "unknown"
 }
 
 // precision is the value of a --dtype flag.

@@ -16,9 +16,9 @@ const steps, batch, side = 300, 32, 20
 func newNetwork(s *kiln.Scope) nn.Sequential {
 	block := func(in, out int) nn.Layer {
 		conv := nn.NewConv(s, in, out, []int{3, 3}, nn.ConvConfig{Same: true, NoBias: true})
-		return nn.Sequential{conv, nn.NewBatchNorm(out), nn.Func((*kiln.Tensor).ReLU)}
+		return nn.Sequential{conv, nn.NewBatchNorm(out), nn.ReLU{}}
 	}
-	halve := nn.Func(func(x *kiln.Tensor) *kiln.Tensor { return nn.MaxPool(x, nn.Pool{Size: []int{2, 2}}) })
+	halve := nn.MaxPooling{Size: []int{2, 2}}
 	summarise := nn.Func(func(x *kiln.Tensor) *kiln.Tensor { return nn.AdaptiveMaxPool(x, 1, 1).Reshape(x.Dim(0), -1) })
 	return nn.Sequential{
 		block(1, 16), halve, block(16, 32), halve, block(32, 32),

@@ -13,9 +13,9 @@ import (
 )
 
 // Generate writes the text of the tokens that continue the prompt, each as soon as it is drawn.
-func Generate(ctx context.Context, w io.Writer, s *kiln.Scope, model *models.LanguageModel, codec Codec, prompt string, o models.GenerateOptions) error {
+func Generate(ctx context.Context, w io.Writer, s *kiln.Scope, model *models.LanguageModel, codec Codec, prompt []int32, o models.GenerateOptions) error {
 	text := codec.NewWriter(w)
-	for token, err := range model.Generate(ctx, s, codec.Encode(prompt), o) {
+	for token, err := range model.Generate(ctx, s, prompt, o) {
 		if err == nil {
 			err = text.Write(token)
 		}

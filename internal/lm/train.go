@@ -167,7 +167,7 @@ func (j *job) sample(ctx context.Context) (string, error) {
 	}
 	var text strings.Builder
 	text.WriteString(strings.TrimLeft(prompt, "\n"))
-	err := Generate(ctx, &text, j.newScope(), j.model, j.codec, prompt, models.GenerateOptions{MaxTokens: length, Temperature: temperature})
+	err := Generate(ctx, &text, j.newScope(), j.model, j.codec, j.codec.Encode(prompt), models.GenerateOptions{MaxTokens: length, Temperature: temperature})
 	return strings.Map(printable, text.String()), err
 }
 

@@ -8,6 +8,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -46,6 +48,7 @@ var Adapters = sync.OnceValues(func() ([]*Adapter, error) {
 	if err := load(); err != nil {
 		return nil, err
 	}
+	defer withoutDeviceSelection()()
 	// What is left of the budget is for the library's own needs, since it
 	// cannot survive running out.
 	extras := &instanceExtras{
@@ -66,6 +69,17 @@ var Adapters = sync.OnceValues(func() ([]*Adapter, error) {
 	slices.SortStableFunc(adapters, func(a, b *Adapter) int { return cmp.Compare(a.rank(), b.rank()) })
 	return adapters, nil
 })
+
+// withoutDeviceSelection turns off, outside a desktop session, the Vulkan layer with which Mesa puts the
+// screen's GPU first: it complains on stderr if it cannot look for Wayland. Adapters sorts them anyway.
+func withoutDeviceSelection() (restore func()) {
+	const off = "NODEVICE_SELECT"
+	if filepath.IsAbs(os.Getenv("XDG_RUNTIME_DIR")) || cmp.Or(os.Getenv(off), os.Getenv("MESA_VK_DEVICE_SELECT"), os.Getenv("DRI_PRIME")) != "" {
+		return func() {}
+	}
+	os.Setenv(off, "1")
+	return func() { os.Unsetenv(off) }
+}
 
 func load() error {
 	if runtime.GOOS != "linux" && runtime.GOOS != "darwin" || runtime.GOARCH != "amd64" && runtime.GOARCH != "arm64" {
