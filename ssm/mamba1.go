@@ -124,15 +124,15 @@ func (m *Mamba1) Forward(s *kiln.Scope, u *kiln.Tensor, state nn.State, layout n
 	selected := m.XProj.Forward(s, x).Split(-1, c.dtRank(), c.StateSize, c.StateSize)
 
 	// The bias sets the scale of a step, so it is not rounded to the precision of the product.
-	wide, unbiased := stateDType(x.DType()), *m.DtProj
+	unbiased := *m.DtProj
 	unbiased.Bias = nil
-	dt := unbiased.Forward(s, selected[0]).Cast(wide).Add(s.Get(m.DtProj.Bias).Cast(wide)).Softplus()
+	dt := unbiased.Forward(s, selected[0])
 	if layout.Mask != nil {
-		dt = kiln.Where(layout.Mask.ExpandDims(2), dt, 0)
+		dt = kiln.Where(layout.Mask.ExpandDims(2), dt, math.Inf(-1))
 	}
 	y, h := SelectiveScan(SelectiveInputs{
-		X: x, Dt: dt, A: s.Get(m.ALog).Cast(wide).Exp().Neg(), B: selected[1], C: selected[2], D: s.Get(m.D),
-		State: state["ssm"], Starts: layout.Starts,
+		X: x, Dt: dt, DtBias: s.Get(m.DtProj.Bias), A: s.Get(m.ALog).Cast(stateDType(x.DType())).Exp().Neg(),
+		B: selected[1], C: selected[2], D: s.Get(m.D), Gate: xz[1], State: state["ssm"], Starts: layout.Starts,
 	})
-	return restore(m.OutProj.Forward(s, y.Mul(xz[1].SiLU()))), nn.State{"conv": window, "ssm": h}
+	return restore(m.OutProj.Forward(s, y)), nn.State{"conv": window, "ssm": h}
 }

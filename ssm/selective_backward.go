@@ -17,95 +17,100 @@ import (
 // Each task keeps its own part of the sums over channels and tokens, and later launches add those up.
 type selectiveBackward struct {
 	*selectivePlan
-	grad         selectiveOperands[kernel.Buffer]
-	dy, entering *kernel.Buffer
+	grad selectiveOperands[kernel.Buffer]
 
-	rateSums, skipSums *kernel.Buffer // perTile: a row for each element of the state, and for each worker
+	// totals has a row of dA for each element of the state, and then of dD and of the bias's gradient for each worker.
+	totals *kernel.Buffer
 	// channelSums [B, tiles, chunks, N, 2*selectiveChunk] holds a chunk's dC, and then its dB backwards.
 	channelSums *kernel.Buffer
 }
 
+// The backward pass's sums over the state. Only the gradient of the gate needs the last.
+const (
+	sumOfWeight = iota
+	sumOfStep
+	sumOfRead
+	backwardSums
+)
+
 func (selectiveOp) BackwardKernel(k *kernel.Builder, b kernel.Backward) {
-	p := planSelective(k, b.In, b.Saved[0].DType(), 4, 2)
-	g := &selectiveBackward{
-		selectivePlan: p, grad: nameSelectiveOperands(b.InGrad), dy: b.OutGrad[0], entering: b.Saved[0],
-		rateSums: p.perTile(p.size), skipSums: p.perTile(p.workers),
+	p, dy := planSelective(k, b.In, b.Saved[0].DType(), backwardSums), b.OutGrad[0]
+	if dy == nil {
+		dy = k.Source("ssm.SelectiveScan", p.x.DType(), p.x.Shape(), func(kernel.Index) kernel.Value { return k.Const(p.x.DType(), 0) })
 	}
+	g := &selectiveBackward{selectivePlan: p, grad: nameSelectiveOperands(b.InGrad), totals: p.newTotals(p.size + 2*p.workers)}
 	if g.grad.b != nil || g.grad.c != nil {
 		g.channelSums = k.Temp(p.dtype, p.batch, p.tiles, p.chunks, p.size, 2*selectiveChunk)
 	}
-	p.launch(b.OutGrad[1], g.grad.state, func(t *selectiveTask) {
-		t.eachElement(func(n kernel.Value) { t.put(g.rateSums, n, t.zero()) })
-		t.eachVector(func() { t.put(g.skipSums, t.worker, t.zero()) })
-		chunks := k.Param(p.chunks)
-		k.For(0, chunks, func(done kernel.Value) {
-			chunk := chunks.Sub(1).Sub(done).Max(0)
-			t.enter(chunk)
-			t.eachVector(func() { g.chunk(t, chunk) })
-		})
-	})
+	pass := selectivePass{
+		direction: toEarlier, first: b.OutGrad[1], last: g.grad.state, entering: b.Saved[0], totals: g.totals,
+		inputs:  [...]*kernel.Buffer{ofX: p.x, ofDt: p.dt, ofGate: p.gate, ofDy: dy},
+		results: [...]*kernel.Buffer{ofX: g.grad.x, ofDt: g.grad.dt, ofGate: g.grad.gate},
+		sums:    backwardSums, sweep: g.sweep, finish: g.finish,
+	}
+	if g.grad.gate == nil {
+		pass.sums = sumOfRead
+	}
+	p.run(pass)
 	g.addUp()
 }
 
-// chunk takes the present vector back through a chunk.
-func (g *selectiveBackward) chunk(t *selectiveTask, chunk kernel.Value) {
-	k, outputs := g.k, t.chunkRows()
-	eachElement := t.dealAhead(func(n kernel.Value) []kernel.Value {
-		return []kernel.Value{t.get(g.rates, n), g.entering.LoadOr(0, t.sequence, chunk, n, t.channel), t.get(g.carried, n), t.get(g.rateSums, n)}
-	})
-	skipSum := t.get(g.skipSums, t.worker)
-	xs, steps, weights := t.stageTokens(func(i kernel.Value) {
-		outputs.Store(t.load(g.dy, i, t.channel), i, k.Lane())
-		t.prefetch(i.Sub(selectiveChunk), g.x, g.dt, g.dy)
-		t.prefetch(i, g.grad.x, g.grad.dt)
-	})
-	dt, weight, dy := t.inner(steps), t.inner(weights), t.inner(outputs)
-	dWeight, dStep := t.newSums(), t.newSums()
-	eachElement(func(n kernel.Value, loaded []kernel.Value) {
-		g.entering.Prefetch(t.sequence, chunk.Sub(1), n, t.channel)
-		rate, h, carried, rateSum := loaded[0], loaded[1], loaded[2], loaded[3]
-		dRate, overChannels := t.zero(), laneSums{k: k}
-		var decays, kept [selectiveChunk]kernel.Value
-		for i := range selectiveChunk {
-			decays[i] = selectiveDecay(k, dt(i).Mul(rate), g.x)
-			kept[i] = decays[i].Mul(t.forget(i, h))
-			h = weight(i).MulAdd(t.chunkB.Load(k.Int(i), n), kept[i])
-			overChannels.add(dy(i).Mul(h))
+func (g *selectiveBackward) sweep(t *selectiveTask, n, carried kernel.Value) kernel.Value {
+	t.entering.Prefetch(t.sequence, t.chunk.Sub(1), n, t.channel)
+	rate, dRate, overChannels := t.rates.Load(n, t.column), t.zero(), laneSums{k: g.k}
+	states := []kernel.Value{t.entered.Load(n, g.k.Lane())}
+	var decays [selectiveChunk]kernel.Value
+	for i := range decays {
+		decays[i] = t.decay(t.at(stagedStep, i), rate)
+		h := t.advance(i, n, decays[i], states[i])
+		states = append(states, h)
+		overChannels.add(t.at(stagedDy, i).Mul(h))
+		if g.grad.gate != nil {
+			t.addProduct(sumOfRead, i, h, t.queryAt(i, n))
 		}
-		for i := range slices.Backward(decays[:]) {
-			dh := dy(i).MulAdd(t.chunkC.Load(k.Int(i), n), carried)
-			overChannels.add(dh.Mul(weight(i)))
-			dWeight.addProduct(i, dh, t.chunkB.Load(k.Int(i), n))
-			dLogDecay := dh.Mul(kept[i])
-			dStep.addProduct(i, dLogDecay, rate)
-			dRate, carried = dLogDecay.MulAdd(dt(i), dRate), t.forget(i, dh.Mul(decays[i]))
-		}
-		t.put(g.carried, n, carried)
-		t.put(g.rateSums, n, rateSum.Add(dRate))
-		g.addChannelSums(t, chunk, n, overChannels.vectors)
-	})
-	dWeight.share()
-	dStep.share()
-	t.meet()
+	}
+	for i, decay := range slices.Backward(decays[:]) {
+		var dh kernel.Value
+		dh, carried = t.retreat(i, n, decay, carried)
+		overChannels.add(dh.Mul(t.at(stagedWeight, i)))
+		t.addProduct(sumOfWeight, i, dh, t.keyAt(i, n))
+		dLogDecay := t.unlessStart(i, carried.Mul(states[i]), 0)
+		t.addProduct(sumOfStep, i, dLogDecay, rate)
+		dRate = dLogDecay.MulAdd(t.at(stagedStep, i), dRate)
+	}
+	t.addToTotal(n, dRate)
+	g.addChannelSums(t, n, overChannels.vectors)
+	return carried
+}
 
-	dSkip := k.Var(t.zero())
-	t.dealEvenly(selectiveChunk, func(i kernel.Value) {
-		x, dy, dWeight := xs.Load(i, k.Lane()), outputs.Load(i, k.Lane()), dWeight.total(i)
-		t.store(g.grad.x, i, t.withSkip(dWeight.Mul(steps.Load(i, k.Lane())), dy))
-		t.store(g.grad.dt, i, dWeight.MulAdd(x, dStep.total(i)))
-		dSkip.Set(dy.MulAdd(x, dSkip.Get()))
-	})
-	t.put(g.skipSums, t.worker, skipSum.Add(dSkip.Get()))
+func (g *selectiveBackward) finish(t *selectiveTask, tokens []selectiveToken) {
+	dSkip, dBias := t.zero(), t.zero()
+	for i, token := range tokens {
+		x, z, dWeight, results := token.in[ofX], token.in[ofGate], token.sums[sumOfWeight], &tokens[i].results
+		dy := t.gated(token.in[ofDy], z)
+		results[ofX], results[ofDt] = t.withSkip(dWeight.Mul(token.step), dy), dWeight.MulAdd(x, token.sums[sumOfStep])
+		if g.dtBias != nil { // a token past the end has no step
+			results[ofDt] = token.step.Equal(0).Select(0, results[ofDt].Mul(t.sigmoid(token.in[ofDt].Add(t.bias))))
+		}
+		if g.grad.gate != nil {
+			sigmoid := t.sigmoid(z)
+			slope := z.Mul(sigmoid).MulAdd(g.k.Const(g.dtype, 1).Sub(sigmoid), sigmoid)
+			results[ofGate] = token.in[ofDy].Mul(t.withSkip(token.sums[sumOfRead], x)).Mul(slope)
+		}
+		dSkip, dBias = dy.MulAdd(x, dSkip), dBias.Add(results[ofDt])
+	}
+	t.addToTotal(t.worker.Add(g.size), dSkip)
+	t.addToTotal(t.worker.Add(g.size+g.workers), dBias)
 }
 
 // addChannelSums adds the present vector's sums to those of the vectors before it in the tile.
-func (g *selectiveBackward) addChannelSums(t *selectiveTask, chunk, n kernel.Value, sums []kernel.Value) {
+func (g *selectiveBackward) addChannelSums(t *selectiveTask, n kernel.Value, sums []kernel.Value) {
 	if g.channelSums == nil {
 		return
 	}
 	k := g.k
 	for i, sum := range sums {
-		at, total := kernel.Index{t.sequence, t.tileNumber, chunk, n, k.Lane().Add(i * k.Lanes())}, k.Var(sum)
+		at, total := kernel.Index{t.sequence, t.tileNumber, t.chunk, n, k.Lane().Add(i * k.Lanes())}, k.Var(sum)
 		k.If(t.column.Sub(k.Lane()).Greater(0), func() { total.Set(sum.Add(g.channelSums.Load(at...))) })
 		g.channelSums.Store(total.Get(), at...)
 	}
@@ -114,27 +119,27 @@ func (g *selectiveBackward) addChannelSums(t *selectiveTask, chunk, n kernel.Val
 // addUp stores the gradients to which several tasks contribute.
 func (g *selectiveBackward) addUp() {
 	k := g.k
-	perChannel := func(rows, terms int, term func(at kernel.Index, i kernel.Value) kernel.Value, store func(sum, channel, row kernel.Value)) {
-		k.EachFold(kernel.Folds{
-			Shape: []int{g.tiles, rows, g.tile}, N: terms, DType: g.dtype, Term: term,
-			Store: func(sum kernel.Value, at kernel.Index) {
-				channel := at[0].Mul(g.tile).Add(at[2])
-				k.If(channel.Less(g.width), func() { store(sum, channel, at[1]) })
-			},
-		})
-	}
-	if g.grad.a != nil {
-		perChannel(g.size, g.batch,
-			func(at kernel.Index, b kernel.Value) kernel.Value { return g.rateSums.Load(b, at[0], at[1], at[2]) },
-			func(sum, channel, n kernel.Value) { g.grad.a.Store(sum, channel, n) })
-	}
-	if g.grad.d != nil {
-		perChannel(1, g.batch*g.workers,
-			func(at kernel.Index, i kernel.Value) kernel.Value {
-				return g.skipSums.Load(i.Div(g.workers), at[0], i.Mod(g.workers), at[2])
-			},
-			func(sum, channel, _ kernel.Value) { g.grad.d.Store(sum, channel) })
-	}
+	k.EachFold(kernel.Folds{
+		Shape: []int{g.size + 2, g.width}, N: g.batch * g.runs, DType: g.dtype,
+		Term: func(at kernel.Index, part kernel.Value) kernel.Value {
+			row := at[0].Add(at[0].Sub(g.size).Max(0).Mul(g.workers - 1))
+			term := g.totals.Load(part, row, at[1])
+			for worker := 1; worker < g.workers; worker++ {
+				term = at[0].Less(g.size).Select(term, term.Add(g.totals.Load(part, row.Add(worker), at[1])))
+			}
+			return term
+		},
+		Store: func(sum kernel.Value, at kernel.Index) {
+			if g.grad.a != nil {
+				k.If(at[0].Less(g.size), func() { g.grad.a.Store(sum, at[1], at[0]) })
+			}
+			for i, to := range []*kernel.Buffer{g.grad.d, g.grad.dtBias} {
+				if to != nil {
+					k.If(at[0].Equal(g.size+i), func() { to.Store(sum, at[1]) })
+				}
+			}
+		},
+	})
 	if g.channelSums == nil {
 		return
 	}
@@ -146,7 +151,7 @@ func (g *selectiveBackward) addUp() {
 		Store: func(sum kernel.Value, at kernel.Index) {
 			store := func(to *kernel.Buffer, i kernel.Value) {
 				if token := at[1].Mul(selectiveChunk).Add(i); to != nil {
-					k.If(i.Less(selectiveChunk).And(token.Less(k.Param(g.steps))), func() { to.Store(sum, at[0], token, at[2]) })
+					k.If(i.Less(selectiveChunk).And(token.Less(k.Param(g.length))), func() { to.Store(sum, at[0], token, at[2]) })
 				}
 			}
 			store(g.grad.c, at[3])

@@ -16,7 +16,7 @@ import (
 type selectiveCase struct {
 	batch, steps, width, size int
 	dtype                     kiln.DType // of X, B and C
-	optional                  bool       // there are D, a state and starts
+	optional                  bool       // there are D, a state, starts, a bias and a gate
 }
 
 func (c selectiveCase) inputs() []*kiln.Tensor {
@@ -25,20 +25,46 @@ func (c selectiveCase) inputs() []*kiln.Tensor {
 	in := []*kiln.Tensor{
 		normal(c.dtype, c.batch, c.steps, c.width), normal(wide, c.batch, c.steps, c.width).Sub(2).Softplus(),
 		normal(wide, c.width, c.size).Exp().Neg(), normal(c.dtype, c.batch, c.steps, c.size), normal(c.dtype, c.batch, c.steps, c.size),
-		nil, nil, nil,
+		nil, nil, nil, nil, nil,
 	}
 	if c.optional {
 		in[5], in[6], in[7] = normal(wide, c.width), normal(wide, c.batch, c.width, c.size), randomStarts(r, c.batch, c.steps)
+		in[1], in[8], in[9] = normal(c.dtype, c.batch, c.steps, c.width), normal(wide, c.width).Sub(2), normal(c.dtype, c.batch, c.steps, c.width)
 	}
 	return in
 }
 
 func selectiveScan(in []*kiln.Tensor) []*kiln.Tensor {
-	y, state := ssm.SelectiveScan(ssm.SelectiveInputs{X: in[0], Dt: in[1], A: in[2], B: in[3], C: in[4], D: in[5], State: in[6], Starts: in[7]})
+	y, state := ssm.SelectiveScan(ssm.SelectiveInputs{
+		X: in[0], Dt: in[1], A: in[2], B: in[3], C: in[4], D: in[5], State: in[6], Starts: in[7], DtBias: in[8], Gate: in[9],
+	})
 	return []*kiln.Tensor{y, state}
 }
 
+// loops puts the softplus and the gate, if there are any, around scanLoops.
 func (c selectiveCase) loops(in, outGrads [][]float64) (out, grads [][]float64) {
+	const dt, bias, gate = 1, 8, 9
+	if !c.optional {
+		return c.scanLoops(in, outGrads)
+	}
+	sigmoid := func(v float64) float64 { return 1 / (1 + math.Exp(-v)) }
+	raw, dy := in[dt], slices.Clone(outGrads[0])
+	in[dt] = make([]float64, len(raw))
+	for i, z := range in[gate] {
+		v := raw[i] + in[bias][i%c.width]
+		in[dt][i], dy[i] = max(v, 0)+math.Log1p(math.Exp(-math.Abs(v))), dy[i]*z*sigmoid(z)
+	}
+	out, grads = c.scanLoops(in, [][]float64{dy, outGrads[1]})
+	for i, z := range in[gate] {
+		grads[dt][i] *= sigmoid(raw[i] + in[bias][i%c.width])
+		grads[bias][i%c.width] += grads[dt][i]
+		grads[gate][i] = outGrads[0][i] * out[0][i] * sigmoid(z) * (1 + z*sigmoid(-z))
+		out[0][i] *= z * sigmoid(z)
+	}
+	return out, grads
+}
+
+func (c selectiveCase) scanLoops(in, outGrads [][]float64) (out, grads [][]float64) {
 	const x, dt, A, B, C, D, state, starts = 0, 1, 2, 3, 4, 5, 6, 7
 	if !c.optional {
 		in[D], in[state], in[starts] = make([]float64, c.width), make([]float64, c.batch*c.width*c.size), make([]float64, c.batch*c.steps)
@@ -88,7 +114,7 @@ func TestSelectiveScanMatchesLoops(t *testing.T) {
 		{3, 1, 70, 16, kiln.F32, true},
 		{1, 64, 128, 16, kiln.F32, false},
 		{2, 21, 150, 3, kiln.F64, true},
-		{2, 35, 32, 16, kiln.BF16, true},
+		{2, 99, 40, 16, kiln.BF16, true},
 		{1, 17, 20, 1, kiln.F16, false},
 		{1, 3, 2, 1900, kiln.F32, true},
 		{1, 1, 3, 37, kiln.BF16, false},
@@ -108,7 +134,7 @@ func TestSelectiveScanKeepsItsBits(t *testing.T) {
 
 func TestSelectiveScanHasSecondDerivatives(t *testing.T) {
 	in := selectiveCase{2, 18, 3, 2, kiln.F64, true}.inputs()
-	tensortest.CheckGradients(t, 2, func(x []*kiln.Tensor) []*kiln.Tensor { return selectiveScan(append(x[:7:7], in[7])) }, in[:7]...)
+	tensortest.CheckGradients(t, 2, func(x []*kiln.Tensor) []*kiln.Tensor { return selectiveScan(slices.Insert(slices.Clone(x), 7, in[7])) }, slices.Concat(in[:7], in[8:])...)
 }
 
 func TestSelectiveScanCompilesOnceForAllSizes(t *testing.T) {
@@ -126,7 +152,7 @@ func TestSelectiveScanUnderStrongDecay(t *testing.T) {
 	c := selectiveCase{2, 37, 35, 5, kiln.F32, true}
 	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
 		in := c.inputs()
-		in[1] = kiln.Where(in[1].Greater(0.3), 3000, in[1])
+		in[1] = kiln.Where(in[1].Greater(1), 3000, in[1])
 		tensortest.MatchesLoops(t, d, selectiveScan, c.loops, in...)
 	})
 }
@@ -142,7 +168,7 @@ func TestSelectiveScanNeverHoldsAllStates(t *testing.T) {
 		tensortest.Eval(in...)
 		kiln.ResetPeak()
 		before := kiln.ReadStats().LiveBytes
-		_, grads := kiln.VJP(func(in []*kiln.Tensor) []*kiln.Tensor { return selectiveScan(append(in, nil, nil, nil))[:1] }, in, in[:1])
+		_, grads := kiln.VJP(func(in []*kiln.Tensor) []*kiln.Tensor { return selectiveScan(append(in, nil, nil, nil, nil, nil))[:1] }, in, in[:1])
 		tensortest.Eval(grads...)
 		// Differentiating the definition keeps at least the state of every token.
 		if used, states := kiln.ReadStats().PeakBytes-before, int64(4*c.steps*c.width*c.size); used > states/2 {
@@ -156,12 +182,14 @@ func TestSelectiveStepUpdatesItsStateInPlace(t *testing.T) {
 		tensortest.SkipIfCompilerIsSlow(t, d)
 		const steps = 3
 		c := selectiveCase{2, 1, 64, 256, kiln.F32, true}
-		in := c.inputs()[:7]
+		in := c.inputs()
 		for i, x := range in {
 			in[i] = tensortest.OnHost(x).To(d)
 		}
 		state, want := kiln.NewVar(in[6].Neg()), in[6].Neg()
-		next := func(state *kiln.Tensor) []*kiln.Tensor { return selectiveScan(append(in[:6:6], state, nil)) }
+		next := func(state *kiln.Tensor) []*kiln.Tensor {
+			return selectiveScan(append(in[:6:6], state, nil, in[8], in[9]))
+		}
 		step, s := kiln.Compile(func(s *kiln.Scope, _ *kiln.Tensor) *kiln.Tensor {
 			out := next(s.Get(state))
 			s.Set(state, out[1])
@@ -185,7 +213,7 @@ func TestSelectiveStepUpdatesItsStateInPlace(t *testing.T) {
 }
 
 func TestSelectiveScanMisuseIsNamed(t *testing.T) {
-	for i, name := range []string{"X", "Dt", "A", "B", "C", "D", "State", "Starts"} {
+	for i, name := range []string{"X", "Dt", "A", "B", "C", "D", "State", "Starts", "DtBias", "Gate"} {
 		in := selectiveCase{2, 3, 4, 5, kiln.F32, true}.inputs()
 		in[i] = in[i].ExpandDims(0)
 		golden.Fails(t, kiln.Try(func() { selectiveScan(in) }), "ssm.SelectiveScan", name, "[1 ")
