@@ -8,12 +8,14 @@ import (
 	"github.com/kiln/kiln/internal/tensortest"
 )
 
-func TestMamba3GateMatchesItsDefinition(t *testing.T) {
+func TestMamba3OpsWithMIMOVectorsMatchTheirDefinitions(t *testing.T) {
 	const batch, length, rank, width = 2, 67, 3, 133
 	r := rand.New(rand.NewPCG(1, 2))
 	normal := func(shape ...int) *kiln.Tensor { return tensortest.Normal(r, shape...).Cast(kiln.F32) }
 	in := []*kiln.Tensor{normal(batch, length, rank, width), normal(batch, length, width), normal(rank, width), normal(rank, width)}
-	check := definedResults(t, func(in []*kiln.Tensor) []*kiln.Tensor { return kiln.Apply(gateOp{}, in...) }, in, []string{"y", "z", "inner", "outer"})
+	check := definedResults(t, func(in []*kiln.Tensor) []*kiln.Tensor {
+		return append(kiln.Apply(gateOp{}, in...), kiln.Apply(spreadOp{}, in[1], in[2])[0], zipOp{}.apply(in[2]))
+	}, in, []string{"y", "z", "inner", "outer"})
 	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) { check(t, d, 1e-5) })
 }
 

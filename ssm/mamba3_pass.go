@@ -97,7 +97,8 @@ func (p *mamba3Pass) values(x *kiln.Tensor) *kiln.Tensor {
 	if p.MimoX == nil {
 		return x.ExpandDims(2)
 	}
-	return x.ExpandDims(2).Mul(p.scope.Get(p.MimoX).SwapAxes(0, 1)).Cast(x.DType())
+	v := kiln.Apply(spreadOp{}, withLastAxes(x, 2, p.config.inner()), p.byRank(p.scope, p.MimoX))[0]
+	return withLastAxes(v, 1, x.Dim(2), x.Dim(3))
 }
 
 // singleSSD lets each token write both of its parts at once, and leave the second

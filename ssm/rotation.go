@@ -48,7 +48,7 @@ func (op headKeysOp) define(keys, bias, angle *kiln.Tensor) *kiln.Tensor {
 
 func (op headKeysOp) turn(x, radians *kiln.Tensor) *kiln.Tensor {
 	if op.halves {
-		return unzipHalves(headKeysOp{}.turn(zipHalves(x), radians))
+		return zipOp{undo: true}.apply(headKeysOp{}.turn(zipOp{}.apply(x), radians))
 	}
 	count := radians.Dim(-1)
 	parts := x.Split(-1, 2*count, x.Dim(-1)-2*count)

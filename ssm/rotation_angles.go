@@ -1,6 +1,8 @@
 package ssm
 
 import (
+	"math"
+
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/kernel"
 )
@@ -69,8 +71,13 @@ func phaseOf(angle kernel.Value) kernel.Value {
 	if angle.DType() == kernel.F64 {
 		return wrapped(angle)
 	}
-	phase := wrapped(angle).Mul(float64(phasesInPi)).Round()
-	return phase.Less(float64(phasesInPi)).Select(phase, -float64(phasesInPi)).Cast(kernel.I32)
+	// Adding this rounds a number, and leaves it in the low bits of the sum. A GPU is
+	// eight times slower to round and convert in the usual way.
+	const rounder, fineBits = 0x1.8p23, 22
+	within := angle.MulAdd(0.5, rounder).Sub(rounder).MulAdd(-2, angle).Mul(float64(phasesInPi >> fineBits))
+	coarse := within.Add(rounder)
+	fine := within.Sub(coarse.Sub(rounder)).MulAdd(float64(1<<fineBits), rounder)
+	return coarse.Bits().ShiftLeft(fineBits).Add(fine.Bits()).Sub(int(math.Float32bits(rounder)))
 }
 
 func addPhases(a, b kernel.Value) kernel.Value {
@@ -124,11 +131,15 @@ func (anglesOp) BackwardKernel(k *kernel.Builder, b kernel.Backward) {
 	speedParts := k.Temp(dtype, sweep.batch, sweep.length, sweep.blocks, sweep.columns)
 	dtParts := k.Temp(dtype, sweep.vectors, sweep.batch, sweep.length, sweep.heads)
 	sweep.run(func(t sweepTask, token kernel.Value, sums []kernel.Value) {
-		ofSpeed, speeds := k.Const(dtype, 0), speed.LoadOr(0, t.sequence, token, t.column)
+		ofSpeed, speeds, ofDt := k.Const(dtype, 0), speed.LoadOr(0, t.sequence, token, t.column), laneSums{k: k}
 		for i, sum := range sums {
-			head := t.firstHead.Add(i)
-			ofSpeed = sum.MulAdd(dt.Load(t.sequence, token, head), ofSpeed)
-			dtParts.Store(sum.Mul(speeds).FoldLanes(addValues), t.vector, t.sequence, token, head)
+			ofSpeed = sum.MulAdd(dt.Load(t.sequence, token, t.firstHead.Add(i)), ofSpeed)
+			ofDt.add(sum.Mul(speeds))
+		}
+		for n, vector := range ofDt.finished() {
+			k.Vector(n*k.Lanes(), len(sums)-n*k.Lanes(), func(i kernel.Value) {
+				dtParts.Store(vector, t.vector, t.sequence, token, t.firstHead.Add(i))
+			})
 		}
 		t.inColumns(func() { speedParts.Store(ofSpeed, t.sequence, token, t.block, t.column) })
 		if dFirst == nil {

@@ -10,14 +10,17 @@ import (
 )
 
 func TestAnglesMatchTheirDefinition(t *testing.T) {
-	const batch, length, heads, pairs = 1, 75, 2, 35
-	r := rand.New(rand.NewPCG(1, 2))
-	normal := func(shape ...int) *kiln.Tensor { return tensortest.Normal(r, shape...).Cast(kiln.F32) }
-	starts := kiln.Arange(kiln.I32, length).Mod(41).Equal(20).ExpandDims(0)
-	check := definedResults(t, func(in []*kiln.Tensor) []*kiln.Tensor {
-		return []*kiln.Tensor{sumAngles(in[0], in[1], in[2], in[3])}
-	}, []*kiln.Tensor{normal(batch, length, pairs), normal(batch, length, heads), starts, normal(batch, heads, pairs)}, []string{"speed", "dt", "", "first"})
-	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) { check(t, d, 1e-5) })
+	type angleCase struct{ length, heads, pairs, period int }
+	// On a GPU the second has so many runs that their totals are swept in turn.
+	tensortest.EachCase(t, []angleCase{{75, 2, 35, 41}, {1100, 4, 1, 700}}, func(t *testing.T, d *kiln.Device, c angleCase) {
+		r := rand.New(rand.NewPCG(1, 2))
+		normal := func(shape ...int) *kiln.Tensor { return tensortest.Normal(r, shape...).Cast(kiln.F32) }
+		starts := kiln.Arange(kiln.I32, c.length).Mod(c.period).Equal(20).ExpandDims(0)
+		definedResults(t, func(in []*kiln.Tensor) []*kiln.Tensor {
+			return []*kiln.Tensor{sumAngles(in[0], in[1], in[2], in[3])}
+		}, []*kiln.Tensor{normal(1, c.length, c.pairs), normal(1, c.length, c.heads), starts, normal(1, c.heads, c.pairs)},
+			[]string{"speed", "dt", "", "first"})(t, d, 1e-5)
+	})
 }
 
 func TestAnglesCompileOnce(t *testing.T) {
@@ -27,7 +30,7 @@ func TestAnglesCompileOnce(t *testing.T) {
 	tensortest.EachDeviceAlone(t, func(t *testing.T, d *kiln.Device) {
 		tensortest.CompilesOnce(t, d, func(in []*kiln.Tensor) []*kiln.Tensor {
 			return []*kiln.Tensor{sumAngles(in[0], in[1], nil, nil)}
-		}, inputs(3, 70), inputs(5, 101), inputs(2, 1100))
+		}, inputs(3, 70), inputs(5, 101), inputs(2, 1000))
 	})
 }
 

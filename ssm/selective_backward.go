@@ -79,7 +79,7 @@ func (g *selectiveBackward) sweep(t *selectiveTask, n, carried kernel.Value) ker
 		dRate = dLogDecay.MulAdd(t.at(stagedStep, i), dRate)
 	}
 	t.addToTotal(n, dRate)
-	g.addChannelSums(t, n, overChannels.vectors)
+	g.addChannelSums(t, n, overChannels.finished())
 	return carried
 }
 
@@ -90,11 +90,10 @@ func (g *selectiveBackward) finish(t *selectiveTask, tokens []selectiveToken) {
 		dy := t.gated(token.in[ofDy], z)
 		results[ofX], results[ofDt] = t.withSkip(dWeight.Mul(token.step), dy), dWeight.MulAdd(x, token.sums[sumOfStep])
 		if g.dtBias != nil { // a token past the end has no step
-			results[ofDt] = token.step.Equal(0).Select(0, results[ofDt].Mul(t.sigmoid(token.in[ofDt].Add(t.bias))))
+			results[ofDt] = token.step.Equal(0).Select(0, results[ofDt].Mul(sigmoidFor(g.x, token.in[ofDt].Add(t.bias))))
 		}
 		if g.grad.gate != nil {
-			sigmoid := t.sigmoid(z)
-			slope := z.Mul(sigmoid).MulAdd(g.k.Const(g.dtype, 1).Sub(sigmoid), sigmoid)
+			_, slope := siluWithSlope(g.x, z)
 			results[ofGate] = token.in[ofDy].Mul(t.withSkip(token.sums[sumOfRead], x)).Mul(slope)
 		}
 		dSkip, dBias = dy.MulAdd(x, dSkip), dBias.Add(results[ofDt])
@@ -158,22 +157,4 @@ func (g *selectiveBackward) addUp() {
 			store(g.grad.b, k.Int(2*selectiveChunk-1).Sub(at[3]))
 		},
 	})
-}
-
-// laneSums sums each of a series of vectors across its lanes, for one shuffle each. When a multiple
-// of Lanes have been added, the lanes of vectors hold their sums in order.
-type laneSums struct {
-	k       *kernel.Builder
-	count   int
-	vectors []kernel.Value
-}
-
-func (s *laneSums) add(v kernel.Value) {
-	s.count++
-	for distance := 1; distance < s.k.Lanes() && s.count%(2*distance) == 0; distance *= 2 {
-		last := len(s.vectors) - 1
-		earlier, isUpper := s.vectors[last], s.k.Lane().Cast(kernel.I32).And(distance).NotEqual(0)
-		s.vectors, v = s.vectors[:last], isUpper.Select(v, earlier).Add(isUpper.Select(earlier, v).Exchange(distance))
-	}
-	s.vectors = append(s.vectors, v)
 }

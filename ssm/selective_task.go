@@ -61,13 +61,6 @@ func (p *selectivePlan) decay(step, rate kernel.Value) kernel.Value {
 	return p.k.Const(p.dtype, 80).Min(step.Mul(rate)).ExpFlushed()
 }
 
-func (p *selectivePlan) sigmoid(v kernel.Value) kernel.Value {
-	if p.isRough() {
-		return v.RoughSigmoid()
-	}
-	return v.Sigmoid()
-}
-
 // selectiveChannels is a vector of channels, with what they do to a token outside the recurrence.
 type selectiveChannels struct {
 	*selectivePlan
@@ -107,7 +100,7 @@ func (c selectiveChannels) gated(v, z kernel.Value) kernel.Value {
 	if c.gate == nil {
 		return v
 	}
-	return v.Mul(z.Mul(c.sigmoid(z)))
+	return v.Mul(z.Mul(sigmoidFor(c.x, z)))
 }
 
 // The [B, T, E] arrays of a pass: X, Dt, Gate, and the gradient of y.

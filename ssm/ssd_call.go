@@ -23,8 +23,9 @@ func (c ssdCall) run() (y, state *kiln.Tensor) {
 	keys, restore := c.keys, func(state *kiln.Tensor) *kiln.Tensor { return state }
 	if keys.halves && keys.angle != nil {
 		// The order of the state's coordinates is arbitrary, so the kernels know one pairing only.
-		keys.b, keys.c, keys.bBias, keys.cBias = zipHalves(keys.b), zipHalves(keys.c), zipHalves(keys.bBias), zipHalves(keys.cBias)
-		c.state, restore = zipHalves(c.state), unzipHalves
+		zip := zipOp{}.apply
+		keys.b, keys.c, keys.bBias, keys.cBias = zip(keys.b), zip(keys.c), zip(keys.bBias), zip(keys.cBias)
+		c.state, restore = zip(c.state), zipOp{undo: true}.apply
 	}
 
 	// Rows of zeros make the rank a power of two, so that chunks hold whole tokens.
@@ -51,23 +52,6 @@ func (c ssdCall) run() (y, state *kiln.Tensor) {
 // joinRows turns [B, T, R, ...] into [B, T·R, ...].
 func joinRows(t *kiln.Tensor) *kiln.Tensor {
 	return t.Reshape(append([]int{t.Dim(0), t.Dim(1) * t.Dim(2)}, t.Shape()[3:]...)...)
-}
-
-// zipHalves reorders the last axis so that i and i + N/2 become neighbours. Nil stays nil.
-func zipHalves(t *kiln.Tensor) *kiln.Tensor {
-	if t == nil {
-		return nil
-	}
-	half := t.Dim(-1) / 2
-	parts := t.Split(-1, half, half, t.Dim(-1)%2)
-	return kiln.Concat(-1, withLastAxes(kiln.Stack(-1, parts[0], parts[1]), 2, 2*half), parts[2])
-}
-
-func unzipHalves(t *kiln.Tensor) *kiln.Tensor {
-	half := t.Dim(-1) / 2
-	parts := t.Split(-1, 2*half, t.Dim(-1)%2)
-	pairs := withLastAxes(parts[0], 1, half, 2)
-	return kiln.Concat(-1, pairs.Index(-1, 0), pairs.Index(-1, 1), parts[1])
 }
 
 // withLastAxes reshapes the last count axes of t.
