@@ -37,7 +37,7 @@ func newTokenSweep(k *kernel.Builder, shape []int, starts *kernel.Buffer, direct
 	}
 	enoughTasks := 8
 	if k.OnGPU() {
-		enoughTasks = tune("AT", 0, 4096)
+		enoughTasks = 4096
 	}
 	s.divide(ceilDiv(enoughTasks, s.batch*s.blocks*s.vectors))
 	return s

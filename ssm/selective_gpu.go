@@ -12,6 +12,7 @@ import (
 // finds what each run does to a state, from which a task of the second works out the one it starts with.
 
 const (
+	selectiveWorkers   = 2   // more spend longer on their sums, and one cannot hide its waits
 	selectiveBusyTasks = 512 // about as many as a large GPU runs at once
 	selectiveMostRuns  = 32  // a task goes through all runs before its own
 	selectiveLeastRun  = 2   // chunks
@@ -19,7 +20,7 @@ const (
 
 // divideForGPU reports whether a task fits in shared memory.
 func (p *selectivePlan) divideForGPU(sums int) bool {
-	workers := tune("W", sums, 2)
+	workers := selectiveWorkers
 	for workers > 0 && p.ownSharedBytes(workers, sums) > p.k.SharedBytes() {
 		workers /= 2
 	}
@@ -28,9 +29,9 @@ func (p *selectivePlan) divideForGPU(sums int) bool {
 	}
 	p.workers, p.tile = workers, p.k.Lanes()
 	if p.k.HasTensorCores() { // other compilers are slow enough without unrolling
-		p.strip = min(tune("S", sums, 8), selectiveChunk/workers)
+		p.strip = selectiveChunk / selectiveWorkers
 	}
-	runs := min(tune("T", sums, selectiveBusyTasks)/(p.batch*ceilDiv(p.width, p.tile)), selectiveMostRuns, p.chunks/selectiveLeastRun)
+	runs := min(selectiveBusyTasks/(p.batch*ceilDiv(p.width, p.tile)), selectiveMostRuns, p.chunks/selectiveLeastRun)
 	p.runs = ceilDiv(p.chunks, ceilDiv(p.chunks, max(runs, 1)))
 	return true
 }
