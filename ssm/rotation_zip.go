@@ -41,6 +41,6 @@ func (op zipOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 	})
 }
 
-func (op zipOp) Backward(b kiln.Backward) []*kiln.Tensor {
+func (op zipOp) Backward(b *kiln.Backward) []*kiln.Tensor {
 	return []*kiln.Tensor{zipOp{undo: !op.undo}.apply(b.Grads[0])}
 }
