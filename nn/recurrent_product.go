@@ -9,6 +9,8 @@ type stepProduct struct {
 	batch, gates, units int
 	matrix              *kernel.Buffer // [K, G·H]
 	rows                *kernel.Buffer // [B, turns, K]: one step's are read while the next one's are set
+	factors             *kernel.Buffer // the rows as the product takes them, which may be in pairs
+	paired              bool
 	packed              *kernel.Buffer // [panels, K, G, panel]: the matrix, if the product is not a vendor's
 }
 
@@ -30,7 +32,14 @@ func newStepProduct(k *kernel.Builder, batch, gates int, matrix *kernel.Buffer) 
 	if !k.OnGPU() {
 		panel *= min(max(stepPanelVectors/gates, 1), ceilDiv(p.units, panel))
 	}
-	p.rows, p.packed = k.Temp(dtype.Computed(), batch, 2, depth), k.Temp(dtype.Computed(), ceilDiv(p.units, panel), depth, gates, panel)
+	if p.paired = dtype == kernel.BF16 && k.FastPairs() && depth%2 == 0; p.paired {
+		p.rows = k.Temp(dtype, batch, 2, depth)
+		p.factors, matrix, depth = p.rows.Pairs(2), matrix.Pairs(0), depth/2
+	} else {
+		p.rows = k.Temp(dtype.Computed(), batch, 2, depth)
+		p.factors = p.rows
+	}
+	p.packed = k.Temp(dtype.Computed(), ceilDiv(p.units, panel), depth, gates, panel)
 	k.Parallel([]int{p.packed.Dim(0), gates}, func(task kernel.Index) {
 		moveMatrix(k, panel, depth, !k.OnGPU() && !matrix.Contiguous(1), false,
 			func(j, i kernel.Value) kernel.Value {
@@ -57,7 +66,7 @@ func (p *stepProduct) launch(step func() kernel.Value, ahead func(b, j kernel.Va
 	}
 	k, rows, panel := p.k, evenBlock(p.batch, stepRows, 1), p.packed.Dim(3)
 	k.Parallel([]int{p.packed.Dim(0), ceilDiv(p.batch, rows)}, func(task kernel.Index) {
-		sums := k.Local(p.rows.DType(), rows, p.gates, panel)
+		sums := k.Local(p.packed.DType(), rows, p.gates, panel)
 		k.Block(p.batch, rows, task[1], func(top kernel.Value, count int) {
 			product := p.ofPanel(task[0], step(), count, top.Add)
 			product.Done = func(sum, i, j kernel.Value) { sums.Reshape(rows, p.gates*panel).Store(sum, i, j) }
@@ -79,10 +88,10 @@ func (p *stepProduct) launch(step func() kernel.Value, ahead func(b, j kernel.Va
 
 // ofPanel returns the product of some rows with a panel of the matrix.
 func (p *stepProduct) ofPanel(panel, step kernel.Value, rows int, row func(i kernel.Operand) kernel.Value) kernel.Product {
-	depth, width := p.matrix.Dim(0), p.gates*p.packed.Dim(3)
+	depth, width := p.packed.Dim(1), p.gates*p.packed.Dim(3)
 	return kernel.Product{
-		M: rows, N: width, K: depth,
-		A: func(i, at kernel.Value) kernel.Value { return p.rows.Load(row(i), step.Mod(2), at) },
+		M: rows, N: width, K: depth, Paired: p.paired,
+		A: func(i, at kernel.Value) kernel.Value { return p.factors.Load(row(i), step.Mod(2), at) },
 		B: func(at, j kernel.Value) kernel.Value {
 			return p.packed.Reshape(p.packed.Dim(0), depth, width).Load(panel, at, j)
 		},
