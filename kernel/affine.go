@@ -209,8 +209,30 @@ func (k *Builder) quotient(a *affine, d int64) *affine {
 		}
 		return k.quotient(high, d/g)
 	}
+	if q := k.quotientInParts(a, d); q != nil {
+		return q.knowing(result)
+	}
 	typ := a.narrowestType()
 	return variable(k.divideByConstant(k.materialise(a, typ), a.span.hi, d), result)
+}
+
+// exactInF32 bounds the integers that divideByConstant divides as floats.
+const exactInF32 = 1 << 21
+
+// quotientInParts spares a CPU dividing large numbers lane by lane: it divides what
+// all lanes share, and leaves them the remainder. It returns nil where that does not help.
+func (k *Builder) quotientInParts(a *affine, d int64) *affine {
+	if k.OnGPU() || !a.varies() || a.span.hi < exactInF32 || d&(d-1) == 0 {
+		return nil
+	}
+	varying, uniform := a.partition(term.varies)
+	own, shared := sumOf(varying, 0), sumOf(uniform, a.offset)
+	if own.span.lo < 0 || !own.span.bounded() || own.span.hi+d >= exactInF32 || shared.span.lo < 0 || !shared.span.bounded() {
+		return nil
+	}
+	q := k.quotient(shared, d)
+	rest := variable(k.materialise(shared.plus(q, -d), ir.Int), span{0, d - 1})
+	return q.plus(k.quotient(rest.plus(own, 1), d), 1)
 }
 
 func commonFactors(a *affine, d int64) (factors []int64) {
@@ -244,7 +266,7 @@ func (k *Builder) divideByConstant(x *ir.Instr, most, d int64) *ir.Instr {
 	case x.Type == ir.Int && most <= anyInt32.hi:
 		reciprocal := k.constant(ir.Int, 1<<(31+log)/d+1)
 		return k.emitImm(ir.ShiftRight, ir.Int, 31+log, k.emit(ir.Mul, ir.Int, x, reciprocal))
-	case x.Type == ir.I32 && most < 1<<21:
+	case x.Type == ir.I32 && most < exactInF32:
 		// Vectors have no integer division, and f32 is exact this far.
 		return k.wrap(I32, x).Cast(F32).Add(0.5).Mul(1 / float64(d)).Cast(I32).in
 	}

@@ -40,6 +40,7 @@ type Builder struct {
 	lanes   int
 	args    int // the program's own arguments, which its temporaries follow
 	program ir.Program
+	hasCold bool // some argument is cold
 	tooWide bool // 64-bit lanes were used, and do not fit
 	*launch      // nil between launches
 
@@ -56,7 +57,8 @@ func Build(op string, target ir.Target, args []ir.Arg, body func(k *Builder, arg
 		k := &Builder{op: op, target: target, lanes: lanes, args: len(args)}
 		buffers := make([]*Buffer, len(args))
 		for i, a := range args {
-			buffers[i] = k.inMemory(a.DType, a.Shape, &memory{Buffer: ir.Buffer{Arg: i}, readOnly: a.ReadOnly})
+			m := &memory{Buffer: ir.Buffer{Arg: i}, readOnly: a.ReadOnly, cold: a.Cold && a.DType.Size() > 1 && !target.GPU}
+			buffers[i], k.hasCold = k.inMemory(a.DType, a.Shape, m), k.hasCold || m.cold
 		}
 		body(k, buffers)
 		if !k.tooWide {

@@ -32,8 +32,10 @@ type launch struct {
 	probe       *probe
 	tileScratch [F64 + 1]*Buffer // by type
 
-	prefetching bool // loads and stores are built only for their addresses
-	streaming   bool // within the whole cache lines of Stream
+	prefetching bool               // loads and stores are built only for their addresses
+	streams     func(*memory) bool // within the whole cache lines of Stream, what it writes past the caches
+	surveying   *survey
+	tile        turnedTile
 }
 
 // block is the body of a kernel, loop or conditional.
@@ -161,14 +163,14 @@ func (k *Builder) nest(owner *ir.Instr, trips int, body func(*block)) {
 }
 
 // finish drops dead code, and returns the cost of a task.
-func (l *launch) finish() (cost int) {
+func (l *launch) finish(weight func(*ir.Instr) int) (cost int) {
 	l.root.closed = true
 	live := l.liveInstrs()
 	var sweep func(body []*ir.Instr) []*ir.Instr
 	sweep = func(body []*ir.Instr) []*ir.Instr {
 		body = slices.DeleteFunc(body, func(in *ir.Instr) bool { return !live[in.ID] })
 		for _, in := range body {
-			cost += l.homes[in.ID].runs
+			cost += l.homes[in.ID].runs * weight(in)
 			in.Body = sweep(in.Body)
 		}
 		return body
@@ -177,6 +179,23 @@ func (l *launch) finish() (cost int) {
 	l.kernel.Number()
 	return cost
 }
+
+// weight returns roughly how many simple instructions one takes the time of.
+func (k *Builder) weight(in *ir.Instr) int {
+	masked := (in.Op == ir.Load || in.Op == ir.Store) && in.Args[len(in.Args)-1].Type == ir.Mask
+	switch {
+	case k.OnGPU():
+	case in.Op == ir.Div && !in.Type.IsFloat() && in.Type != ir.Int:
+		return 16 * k.lanes
+	case isLaneByLane(in):
+		return 4 * k.lanes
+	case masked && k.target.VectorBytes < lineBytes: // narrower vectors have no mask registers
+		return 2 * k.lanes
+	}
+	return 1
+}
+
+func isLaneByLane(in *ir.Instr) bool { return in.Op == ir.Gather || in.Op == ir.Scatter }
 
 func (l *launch) liveInstrs() []bool {
 	sets := map[*ir.Instr][]*ir.Instr{}

@@ -17,6 +17,10 @@ func (k *Builder) Parallel(grid []int, body func(task Index)) {
 		return
 	}
 	l, cost := k.record(grid, body)
+	k.add(l, tasks, cost)
+}
+
+func (k *Builder) add(l *launch, tasks, cost int) {
 	if !k.OnGPU() && k.lanes*8 > k.target.VectorBytes && l.contains(func(in *ir.Instr) bool { return in.Type.IsWide() }) {
 		k.tooWide = true
 	}
@@ -46,7 +50,7 @@ func (k *Builder) record(grid []int, body func(task Index)) (l *launch, cost int
 		body(k.taskAt(k.index(variable(loop, span{0, int64(ints.Product(grid) - 1)})), grid))
 	})
 	l, k.launch = k.launch, outer
-	return l, l.finish()
+	return l, l.finish(k.weight)
 }
 
 // taskElements is how much of a row one task of Each takes at most.
@@ -58,6 +62,10 @@ func (k *Builder) Each(shape []int, body func(at Index)) {
 	if ints.Product(shape) == 0 {
 		return
 	}
+	if !k.OnGPU() {
+		k.eachOnCPU(shape, body)
+		return
+	}
 	first := k.firstLaneAxis(shape, body)
 	launch := func() { k.Parallel(k.schedule(shape, first, len(shape), body)) }
 	if k.target.ThreadLanes > 1 {
@@ -65,6 +73,44 @@ func (k *Builder) Each(shape []int, body func(at Index)) {
 	} else {
 		launch()
 	}
+}
+
+// eachOnCPU runs the lanes along the last axis. Short rows would leave lanes idle, and
+// rows that end within a cache line are slow to stream, so it joins them if that costs less.
+func (k *Builder) eachOnCPU(shape []int, body func(at Index)) {
+	last := lastLongAxis(shape)
+	firsts := []int{last}
+	if last > 0 && shape[last]%k.lanes != 0 && (shape[last] < 8*k.lanes || k.hasCold) {
+		firsts = ints.UpTo(last + 1)
+	}
+	var best *launch
+	var tasks, cost int
+	for _, first := range firsts {
+		grid, task := k.schedule(shape, first, len(shape), body)
+		l, c := k.record(grid, task)
+		if best == nil || float64(grid[0])*float64(c) < float64(tasks)*float64(cost) {
+			best, tasks, cost = l, grid[0], c
+		}
+		if !l.contains(isLaneByLane) && ints.Product(shape[last:]) < 8*k.lanes {
+			break
+		}
+	}
+	if best.contains(isLaneByLane) && last > 0 {
+		if t, ok := k.turningFor(shape, body); ok {
+			t.launch(body)
+			return
+		}
+	}
+	k.add(best, tasks, cost)
+}
+
+// lastLongAxis returns the last axis whose extent is not 1, or else 0.
+func lastLongAxis(shape []int) int {
+	last := max(len(shape)-1, 0)
+	for last > 0 && shape[last] == 1 {
+		last--
+	}
+	return last
 }
 
 // threadBytes is the most that a GPU's thread moves in one instruction.
@@ -92,22 +138,16 @@ func (k *Builder) threadLanesFor(shape []int, first int, body func(at Index)) in
 	return lanes
 }
 
-// firstLaneAxis chooses the trailing axes that the lanes run along. Short rows
+// firstLaneAxis chooses the trailing axes that a GPU's lanes run along. Short rows
 // would leave lanes idle, so they are joined if memory is contiguous over them.
 func (k *Builder) firstLaneAxis(shape []int, body func(at Index)) int {
-	last := len(shape) - 1
-	for last > 0 && shape[last] == 1 {
-		last--
-	}
-	if last <= 0 || !k.OnGPU() && (shape[last]%k.lanes == 0 || shape[last] >= 8*k.lanes) {
-		return max(last, 0)
-	}
+	last := lastLongAxis(shape)
 	for axis := range last {
 		if !k.gathers(k.schedule(shape, axis, len(shape), body)) {
 			return axis
 		}
 	}
-	if shape[last] < k.lanes/4 || k.OnGPU() && shape[last] < k.lanes {
+	if last > 0 && shape[last] < k.lanes {
 		return 0
 	}
 	return last
@@ -136,7 +176,7 @@ func (k *Builder) schedule(shape []int, first, end int, body func(at Index)) ([]
 			k.spread("Each", func() { k.If(i.Less(k.Param(row)), func() { visit(k.index(k.refine(i.sum))) }) })
 		default:
 			k.Block(row, size, piece, func(start Value, extent int) {
-				k.Across(extent, func(i Value) { visit(start.Add(i)) })
+				k.stream(extent, func(i Value) { visit(start.Add(i)) })
 			})
 		}
 	}
@@ -144,7 +184,7 @@ func (k *Builder) schedule(shape []int, first, end int, body func(at Index)) ([]
 
 // gathers reports whether a launch would touch memory one lane at a time.
 func (k *Builder) gathers(grid []int, task func(Index)) bool {
-	return k.wouldContain(grid, task, func(in *ir.Instr) bool { return in.Op == ir.Gather || in.Op == ir.Scatter })
+	return k.wouldContain(grid, task, isLaneByLane)
 }
 
 func (k *Builder) wouldContain(grid []int, task func(Index), match func(*ir.Instr) bool) bool {

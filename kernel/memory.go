@@ -10,6 +10,7 @@ import (
 type memory struct {
 	ir.Buffer
 	readOnly bool    // so its loads may be shared and hoisted
+	cold     bool    // so storing past the caches pays
 	launch   *launch // the owner of a Local
 }
 
@@ -47,9 +48,12 @@ func (k *Builder) addressIn(m *memory, flat *affine) address {
 	return a
 }
 
-func (a address) consecutive() bool {
+func (a address) consecutive() bool { return a.runsBy(1) }
+
+// runsBy reports whether each lane's element is so far past that of the lane before.
+func (a address) runsBy(step int64) bool {
 	t := a.lanes.terms
-	return len(t) == 1 && t[0].in.Op == ir.Lane && t[0].times == 1
+	return len(t) == 1 && t[0].in.Op == ir.Lane && t[0].times == step
 }
 
 func (k *Builder) laneOffsets(a address) *ir.Instr {
@@ -81,6 +85,10 @@ func (b *Buffer) loadMemory(at Index) Value {
 	if k.prefetching {
 		k.access(ir.Prefetch, ir.Void, a)
 	}
+	k.note(b, a)
+	if v, ok := b.loadTurned(a); ok {
+		return v
+	}
 	if t.Size() < 4 {
 		t = I32
 	}
@@ -92,6 +100,12 @@ func (b *Buffer) loadMemory(at Index) Value {
 		x = k.access(ir.LoadOne, vectorTypes[t], a)
 	case a.consecutive():
 		x = k.access(ir.Load, vectorTypes[t], a)
+	case a.runsBy(-1) && k.block.mask == nil && !k.OnGPU():
+		a.offset -= int64(k.lanes - 1)
+		x = k.access(ir.Load, vectorTypes[t], a)
+		for distance := 1; distance < k.lanes; distance *= 2 {
+			x = k.emitImm(ir.Butterfly, x.Type, int64(distance), x)
+		}
 	default:
 		x = k.access(ir.Gather, vectorTypes[t], a, k.laneOffsets(a))
 	}
@@ -105,6 +119,7 @@ func (b *Buffer) loadMemory(at Index) Value {
 
 func (b *Buffer) storeMemory(v Value, at Index) {
 	k, a := b.k, b.address(at)
+	k.note(b, a)
 	if k.observe(b.memory, a, v); k.probe != nil {
 		return
 	}
@@ -121,7 +136,7 @@ func (b *Buffer) storeMemory(v Value, at Index) {
 	case a.lanes.isConstant() && k.block.mask == nil:
 		k.access(ir.StoreOne, ir.Void, a, v.vector())
 	case a.consecutive():
-		if k.streaming && !b.memory.Local {
+		if k.streams != nil && k.streams(b.memory) {
 			k.kernel.Buffers[a.buffer].Streamed = true
 		}
 		k.access(ir.Store, ir.Void, a, v.vector())

@@ -7,6 +7,7 @@ type Arg struct {
 	DType    dtype.DType
 	Shape    []int
 	ReadOnly bool
+	Cold     bool // it is only written, and is unlikely to be in a cache beforehand
 }
 
 // Program is what one op runs: kernels and host calls, in order. They all

@@ -20,6 +20,11 @@ func (st *step) key(arrays []*value) string {
 		k.put(slices.Index(arrays, s.value))
 		k.meet(s.value)
 	}
+	for i, v := range arrays {
+		if v.isCold() && !slices.ContainsFunc(st.sources, func(s source) bool { return s.value == v }) {
+			k.put(-2, i)
+		}
+	}
 	k.put(-1)
 	if st.call != nil {
 		k.putValue(st.call)

@@ -30,7 +30,7 @@ func (st *step) prepare(target ir.Target) (key string, build func() *ir.Program)
 	pass := func(v *value, readOnly bool) {
 		if v.storage != nil && !slices.Contains(arrays, v) {
 			arrays, st.args = append(arrays, v), append(st.args, v.storage)
-			args = append(args, ir.Arg{DType: v.dtype, Shape: v.shape, ReadOnly: readOnly})
+			args = append(args, ir.Arg{DType: v.dtype, Shape: v.shape, ReadOnly: readOnly, Cold: !readOnly && v.isCold()})
 		}
 	}
 	for _, s := range st.sources {
@@ -77,6 +77,15 @@ func (st *step) adopt(program *ir.Program) {
 	for _, bytes := range program.Temps {
 		st.args = append(st.args, &storage{place: arena, bytes: bytes})
 	}
+}
+
+// A result's memory was last used before a collection, which left time to fill the caches
+// many times over. The arena is used again at once, so only what no cache holds is cold there.
+const coldResultBytes, coldArenaBytes = 64 << 10, 16 << 20
+
+// isCold reports whether v is stored in memory that is unlikely to be in a CPU's caches.
+func (v *value) isCold() bool {
+	return v.replaces == nil && (v.bytes() >= coldArenaBytes || v.storage.place == rootMemory && v.bytes() >= coldResultBytes)
 }
 
 func (st *step) describe() {
