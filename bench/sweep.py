@@ -31,8 +31,8 @@ ENVIRONMENTS = {
         "OPENBLAS_CORETYPE": "Haswell",
     },
 }
-# Idle OpenMP threads spin for about a millisecond, and not on into Kiln's turn.
-OPENMP = {"KMP_BLOCKTIME": "1", "GOMP_SPINCOUNT": "30000"}
+# Idle OpenMP threads spin briefly, and not on into Kiln's turn. Unbound, they may wake on one core.
+OPENMP = {"KMP_BLOCKTIME": "1", "GOMP_SPINCOUNT": "100000", "OMP_PROC_BIND": "true"}
 AXES = ("mode", "size", "layout", "dtype", "isa")
 
 
@@ -74,13 +74,18 @@ def sweep(options: argparse.Namespace, folder: Path) -> list[Record]:
     return read([results])
 
 
+def work(options: argparse.Namespace, folder: Path) -> None:
+    with subprocess.Popen([options.kiln], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as kiln:
+        import sweep_worker  # which binds this thread to one core, and so any child that it starts later
+
+        sweep_worker.run(options, sweep_worker.Kiln(kiln), folder)
+
+
 def main() -> None:
     options = parse_options()
     with tempfile.TemporaryDirectory() as folder:
         if options.worker:
-            import sweep_worker  # only a worker loads PyTorch
-
-            return sweep_worker.run(options, Path(folder))
+            return work(options, Path(folder))
         records = read(options.report) if options.report else sweep(options, Path(folder))
     print(*summary(records, options.worst), sep="\n")
     sys.exit(any("problem" in record for record in records))

@@ -6,7 +6,7 @@ import math
 import re
 import subprocess
 import time
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +23,9 @@ TABLES = {"ops": sweep_ops.FAMILIES, "layers": sweep_layers.FAMILIES}
 TOLERANCES = {"f64": 1e-3, "f32": 1e-3, "f16": 0.05, "bf16": 0.1}
 
 
+@dataclass(frozen=True)
 class Kiln:
-    def __init__(self, binary: Path) -> None:
-        self.process = subprocess.Popen([binary], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    process: "subprocess.Popen[str]"
 
     def ask(self, **request: object) -> dict[str, Any]:
         assert self.process.stdin and self.process.stdout
@@ -83,18 +83,20 @@ def chosen(options: argparse.Namespace) -> list[tuple[Case, Row, Record]]:
     ]
     first, shards = map(int, options.shard.split("/"))
     allowed = {axis: getattr(options, axis) or values for axis, values in AXES.items()}
-    return [
+    cases = [
         (case, row, labels | asdict(case))
         for name, row, labels in rows[first::shards]
         for case in cases_of(name, row, allowed, options.cases, options.seed)
         if case.isa == options.worker
     ]
+    # Results of one size follow one another, so that both allocators seldom ask for new memory.
+    return sorted(cases, key=lambda item: (item[0].size, item[0].dtype, item[0].layout))
 
 
-def run(options: argparse.Namespace, folder: Path) -> None:
+def run(options: argparse.Namespace, kiln: Kiln, folder: Path) -> None:
     configure(options.threads, keep_freed_memory=True)
-    kiln, pending = Kiln(options.kiln), chosen(options)
-    with kiln.process, options.json.open("a") as results:
+    pending = chosen(options)
+    with options.json.open("a") as results:
         for _ in range(1 + options.retimes):
             for case, row, record in pending:
                 try:

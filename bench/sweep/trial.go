@@ -127,6 +127,7 @@ type result struct {
 func (t *trial) results() (list []result) {
 	out := t.plain(t.scope, t.in...)
 	must(kiln.Eval(out...))
+	warmMemory(out)
 	for _, y := range out {
 		if y.DType().IsComplex() {
 			y = y.Abs()
@@ -134,6 +135,20 @@ func (t *trial) results() (list []result) {
 		list = append(list, result{y.Shape(), fmt.Sprint(y.Cast(kiln.F64).Abs().Sum().Item())})
 	}
 	return list
+}
+
+// warmMemory brings the allocator to where a long loop with such results would, sooner than
+// a slow op could. A result's memory comes back with a collection, and until the first one
+// every call gets new pages from the system. PyTorch is spared those by its own tuning.
+func warmMemory(results []*kiln.Tensor) {
+	for range 2 { // the first collection may come at once
+		for live := int64(0); kiln.ReadStats().LiveBytes > live; {
+			live = kiln.ReadStats().LiveBytes
+			for _, y := range results {
+				must(kiln.Eval(kiln.Zeros(y.DType(), y.Shape()...)))
+			}
+		}
+	}
 }
 
 func (t *trial) explain() string {
