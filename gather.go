@@ -46,10 +46,8 @@ func (t *Tensor) ScatterAdd(axis int, indices, updates *Tensor) *Tensor {
 // return. Of several updates to one place, the last is kept.
 func (t *Tensor) IndexCopy(axis int, indices, updates *Tensor) *Tensor {
 	axis = t.axis("indexcopy", axis)
-	requireIndices("indexcopy", indices)
-	outer, n, inner := t.around(axis)
-	updates = fitUpdates("indexcopy", updates, t.shapeWith(axis, indices.shape()...))
-	return replaceAt("indexcopy", t.Reshape(outer, n, inner), indices.Reshape(1, indices.Size(), 1), updates).Reshape(t.shape()...)
+	rows, picks := t.forEverySlice("indexcopy", axis, indices)
+	return replaceAt("indexcopy", rows, picks, fitUpdates("indexcopy", updates, t.shapeWith(axis, indices.shape()...))).Reshape(t.shape()...)
 }
 
 // Scatter returns t with updates in place of the elements that TakeAlong would
@@ -60,16 +58,24 @@ func (t *Tensor) Scatter(axis int, indices, updates *Tensor) *Tensor {
 	return replaceAt("scatter", rows, picks, fitUpdates("scatter", updates, t.shapeWith(axis, picks.Dim(1)))).Reshape(t.shape()...)
 }
 
-// replaceAt finds the last update of each place, and gathers it. The picks may
-// have extent 1 outside their middle axis.
+// replaceAt puts updates in place of rows.
 func replaceAt(op string, rows, picks, updates *Tensor) *Tensor {
-	m := picks.Dim(1)
-	if m == 0 {
-		return rows.Cast(promote(op, rows, updates))
+	dt := promote(op, rows, updates)
+	if picks.Dim(1) == 0 {
+		return rows.Cast(dt)
 	}
-	none := Full(I32, -1, picks.shapeWith(1, rows.Dim(1))...)
-	last := scatterKernel(op, none, picks, Arange(I32, m).Reshape(m, 1).BroadcastTo(picks.shape()...), true)
-	return Where(last.Less(0), rows, gather(op, updates.Reshape(rows.shapeWith(1, m)...), last.Maximum(0).BroadcastTo(rows.shape()...)))
+	return scatterKernel(op, rows.Cast(dt), picks, updates.Cast(dt).Reshape(picks.shape()...), true)
+}
+
+// replacedGradients gives the gradient of each place to its last update, if it has any.
+func replacedGradients(op string, g, picks *Tensor) (rows, updates *Tensor) {
+	own := picks
+	if picksSlices(op) && picks.Size() > 0 {
+		own = picks.Slice(0, 0, 1).Slice(2, 0, 1)
+	}
+	numbers := Arange(I32, own.Dim(1)).Reshape(own.Dim(1), 1).BroadcastTo(own.shape()...)
+	last := scatterKernel(op, Full(I32, -1, own.shapeWith(1, g.Dim(1))...), own, numbers, true)
+	return Where(last.Less(0), g, 0), Where(gather(op, last, own).Equal(numbers), gather(op, g, picks), 0)
 }
 
 func fitUpdates(op string, updates *Tensor, shape []int) *Tensor {
@@ -143,7 +149,7 @@ func addAt(op string, rows, picks, updates *Tensor) *Tensor {
 	return scatterKernel(op, rows, picks, updates, false)
 }
 
-// scatterKernel adds updates to rows or, for integers, may replace them.
+// scatterKernel adds updates to rows, or replaces those.
 func scatterKernel(op string, rows, picks, updates *Tensor, replace bool) *Tensor {
 	if rows.Size() == 0 && picks.Size() > 0 { // no kernel would run to find this out
 		panic(errs.New(op, outOfRange, 0))
@@ -157,6 +163,12 @@ func scatterKernel(op string, rows, picks, updates *Tensor, replace bool) *Tenso
 				Pick: func(at kernel.Index) (row, ok kernel.Value) { return checkedPick(k, in[1], at, in[0].Dim(1)) },
 			})
 		},
-		Gradient: func(b *Backward) []*Tensor { return []*Tensor{b.Grads[0], nil, gather(op, b.Grads[0], b.Inputs[1])} },
+		Gradient: func(b *Backward) []*Tensor {
+			if replace {
+				rows, updates := replacedGradients(op, b.Grads[0], b.Inputs[1])
+				return []*Tensor{rows, nil, updates}
+			}
+			return []*Tensor{b.Grads[0], nil, gather(op, b.Grads[0], b.Inputs[1])}
+		},
 	}, rows.DType(), rows.shape()...)
 }

@@ -30,8 +30,12 @@ func (t *Tensor) Rsqrt() *Tensor {
 // Pow returns t to the power y. Integers are raised as F32.
 func (t *Tensor) Pow(y Operand) *Tensor {
 	dt := floatOf(promote("pow", t, y))
-	if y == 2 || y == 2.0 {
+	switch y {
+	case 2, 2.0:
 		return t.Cast(dt).Square()
+	case 3, 3.0:
+		return t.activation("cube", func(x kernel.Value) kernel.Value { return x.Mul(x).Mul(x) },
+			func(x *Tensor) *Tensor { return x.Square().Mul(3) })
 	}
 	return t.binary("pow", dt, y, kernel.Value.Pow, func(g, x, y, z *Tensor) (dx, dy *Tensor) {
 		dx = Where(y.Equal(0), 0, g.Mul(y).Mul(x.Pow(y.Sub(1))))
@@ -61,17 +65,13 @@ func (t *Tensor) Log1p() *Tensor {
 }
 
 // Log2 returns the logarithm to base 2, which is exact for powers of two.
-func (t *Tensor) Log2() *Tensor { return t.logarithm("log2", 2) }
+func (t *Tensor) Log2() *Tensor {
+	return t.function("log2", kernel.Value.Log2, func(g, x, _ *Tensor) *Tensor { return g.Div(x.Mul(math.Ln2)) })
+}
 
-// Log10 returns the logarithm to base 10.
-func (t *Tensor) Log10() *Tensor { return t.logarithm("log10", 10) }
-
-func (t *Tensor) logarithm(name string, base float64) *Tensor {
-	return t.function(name, func(x kernel.Value) kernel.Value {
-		y := x.Log().Div(math.Log(base))
-		whole := y.Round()
-		return whole.Mul(0).Add(base).Pow(whole).Equal(x).Select(whole, y)
-	}, func(g, x, _ *Tensor) *Tensor { return g.Div(x.Mul(math.Log(base))) })
+// Log10 returns the logarithm to base 10, which is exact for powers of ten.
+func (t *Tensor) Log10() *Tensor {
+	return t.function("log10", kernel.Value.Log10, func(g, x, _ *Tensor) *Tensor { return g.Div(x.Mul(math.Ln10)) })
 }
 
 // LogAddExp returns log(exp(t) + exp(y)), without overflow.

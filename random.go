@@ -1,9 +1,11 @@
 package kiln
 
 import (
+	"encoding/binary"
 	"math"
 	"math/rand/v2"
 	"slices"
+	"unsafe"
 
 	"github.com/kiln/kiln/internal/errs"
 	"github.com/kiln/kiln/internal/graph"
@@ -68,9 +70,26 @@ func (s *Scope) Categorical(logits *Tensor) *Tensor {
 
 // Permutation draws an order of 0, 1, ..., n-1, as I64.
 func (s *Scope) Permutation(n int) *Tensor {
-	s.requireDraw("permutation", F32, []int{n})
-	keys := s.Integers(math.MaxInt32, n).Cast(I64).MulAdd(math.MaxInt32, s.Integers(math.MaxInt32, n))
-	return keys.leading("permutation", 0, n, Ascending)
+	if s.requireDraw("permutation", F32, []int{n}); n > math.MaxInt32 {
+		panic(errs.New("permutation", "n must be below 2^31, not %d", n))
+	}
+	return recordKernel(&graph.Op{
+		Name: "permutation", Inputs: []*graph.Node{s.nextKey().node()},
+		Kernel: func(k *kernel.Builder, in, out []*kernel.Buffer) { k.Host(in, out, shuffle) },
+	}, I32, n).Cast(I64)
+}
+
+// shuffle fills the second array with an order drawn from the key in the first. One
+// thread does that sooner than many could sort random numbers.
+func shuffle(memory [][]byte) error {
+	order := unsafe.Slice((*int32)(unsafe.Pointer(unsafe.SliceData(memory[1]))), len(memory[1])/I32.Size())
+	source := rand.New(rand.NewPCG(firstKey(binary.LittleEndian.Uint64(memory[0])), 0))
+	for i := range order {
+		j := source.IntN(i + 1)
+		order[i] = order[j]
+		order[j] = int32(i)
+	}
+	return nil
 }
 
 // RandomState returns the number from which all of the scope's later draws follow.

@@ -65,19 +65,38 @@ func (op softmaxOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 	x, y, n := in[0], out[0], in[0].Dim(1)
 	k.Rows([]int{x.Dim(0)}, n, func(task kernel.Index) {
 		row := task[0]
+		// A CPU keeps the row and then its exponentials, which a GPU sooner computes again.
+		keep, term := func(v, _ kernel.Value) {}, func(i kernel.Value) kernel.Value { return x.Load(row, i) }
+		if !k.OnGPU() {
+			kept := k.Local(x.DType().Computed(), n)
+			keep, term = func(v, i kernel.Value) { kept.Store(v, i) }, func(i kernel.Value) kernel.Value { return kept.Load(i) }
+		}
 		peak := k.Fold(n, k.Const(x.DType(), math.Inf(-1)), func(a, b kernel.Value) kernel.Value { return a.Max(b) },
-			func(i kernel.Value) kernel.Value { return x.Load(row, i) })
+			func(i kernel.Value) kernel.Value {
+				keep(x.Load(row, i), i)
+				return x.Load(row, i)
+			})
 		peak = peak.Abs().Less(math.Inf(1)).Select(peak, 0)
 		total := sumAcross(k, n, x.DType(), func(i kernel.Value) kernel.Value {
-			y.Prefetch(row, i)
-			return x.Load(row, i).Sub(peak).Exp()
-		})
-		k.Across(n, func(i kernel.Value) {
 			x.Prefetch(row.Add(1), i)
-			if shifted := x.Load(row, i).Sub(peak); op.log {
-				y.Store(shifted.Sub(total.Log()), row, i)
-			} else {
-				y.Store(shifted.Exp().Div(total), row, i)
+			y.Prefetch(row, i)
+			e := term(i).Sub(peak).Exp()
+			if !op.log {
+				keep(e, i)
+			}
+			return e
+		})
+		if op.log {
+			total = total.Log()
+		}
+		y.Stream(kernel.Index{row, k.Int(0)}, n, func(i kernel.Value) {
+			switch {
+			case op.log:
+				y.Store(term(i).Sub(peak).Sub(total), row, i)
+			case k.OnGPU():
+				y.Store(term(i).Sub(peak).Exp().Div(total), row, i)
+			default:
+				y.Store(term(i).Div(total), row, i)
 			}
 		})
 	})
@@ -113,7 +132,7 @@ func (op softmaxGradientOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) 
 			}
 			return g.Load(row, i).Mul(y.Load(row, i))
 		})
-		k.Across(n, func(i kernel.Value) {
+		dx.Stream(kernel.Index{row, k.Int(0)}, n, func(i kernel.Value) {
 			y.Prefetch(row.Add(1), i)
 			g.Prefetch(row.Add(1), i)
 			if op.log {

@@ -79,15 +79,17 @@ func (t *Tensor) Atan2(x Operand) *Tensor {
 func atan2(y, x kernel.Value) kernel.Value {
 	a, b := x.Abs(), y.Abs()
 	low, high := lesser(a, b), greater(a, b)
-	ratio := high.Equal(0).Select(0, low.Equal(high).Select(1, low.Div(high)))
-	turned := ratio.Greater(math.Sqrt2 - 1)
-	z := turned.Select(ratio.Sub(1).Div(ratio.Add(1)), ratio)
+	turned := low.Greater(high.Mul(math.Sqrt2 - 1))
+	scale := high.Greater(1).Select(0.5, turned.Cast(x.DType())) // so that the sum is finite
+	above, below := turned.Select(low.Sub(high).Mul(scale), low), turned.Select(low.MulAdd(scale, high.Mul(scale)), high)
+	// Two zeros or two infinities have no quotient.
+	z, turned := low.Equal(high).Select(0, above.Div(below)), turned.Or(low.Equal(math.Inf(1)))
 	minusSquare, terms := z.Mul(z).Neg(), 5*x.DType().Size()/2
-	series := minusSquare.Mul(1 / float64(2*terms+1))
-	for n := terms - 1; n > 0; n-- {
-		series = series.Add(1 / float64(2*n+1)).Mul(minusSquare)
+	series := minusSquare.MulAdd(1/float64(2*terms+1), 1/float64(2*terms-1))
+	for n := terms - 2; n > 0; n-- {
+		series = series.MulAdd(minusSquare, 1/float64(2*n+1))
 	}
-	angle := series.MulAdd(z, z)
+	angle := series.Mul(minusSquare).MulAdd(z, z)
 	angle = turned.Select(angle.Add(math.Pi/4), angle)
 	angle = b.Greater(a).Select(angle.Neg().Add(math.Pi/2), angle)
 	angle = x.Bits().Less(0).Select(angle.Neg().Add(math.Pi), angle)

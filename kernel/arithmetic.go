@@ -67,9 +67,22 @@ func (v Value) Div(y Operand) Value {
 	negates := w.Equal(-1) // the least integer over -1 would trap too
 	divisor := w.Equal(0).Or(negates).Select(1, w)
 	if v.dtype == I64 {
-		return negates.Select(v.Neg(), v.indexOp(ir.Div, divisor, anyInt64))
+		return negates.Select(v.Neg(), v.divideIndices(divisor))
 	}
 	return negates.Select(v.Neg(), v.apply(ir.Div, 0, divisor))
+}
+
+// divideIndices divides by what is neither 0 nor -1. A CPU has to do that lane by
+// lane, unless both numbers are short enough for the quotient of floats to be exact.
+func (v Value) divideIndices(w Value) Value {
+	k := v.k
+	if k.OnGPU() || commonType(v.sum, w.sum) != ir.I64 {
+		return v.indexOp(ir.Div, w, anyInt64)
+	}
+	x, y := v.Cast(I32), w.Cast(I32)
+	quotient := k.Var(x.Cast(F64).Div(y.Cast(F64)).Cast(I32).Cast(I64))
+	k.If(x.Cast(I64).NotEqual(v).Or(y.Cast(I64).NotEqual(w)), func() { quotient.Set(v.indexOp(ir.Div, w, anyInt64)) })
+	return quotient.Get()
 }
 
 // Mod returns the remainder of the integer division v / y, with the sign of v.

@@ -49,8 +49,9 @@ func (v Value) FoldLanes(combine func(a, b Value) Value) Value {
 	return v
 }
 
-// foldWidth is how many running results Fold keeps, unless there are more lanes.
-const foldWidth = 32
+// FoldWidth is how many running results Fold keeps, unless there are more lanes. Term i goes to
+// number i mod FoldWidth. At the end the upper half of them is combined into the lower, until one is left.
+const FoldWidth = 32
 
 // Fold combines term(0), ..., term(n-1), a vector at a time, and returns the
 // result in every lane. The order of combination depends on n alone, so the
@@ -98,7 +99,7 @@ func (k *Builder) fold(n Operand, f folding) []Value {
 	if k.current(); k.inRows {
 		return k.foldShared(count, f)
 	}
-	width := max(foldWidth, k.lanes)
+	width := max(FoldWidth, k.lanes)
 	partial := make([][]*Var, width/k.lanes)
 	for j := range partial {
 		partial[j] = f.start(k)
@@ -130,13 +131,24 @@ func (k *Builder) Transpose(rows []Value) []Value {
 	if len(rows) != k.lanes {
 		panic(k.misuse("Transpose needs %d vectors, not %d", k.lanes, len(rows)))
 	}
+	if rows[0].dtype == Bool {
+		return castAll(k.Transpose(castAll(rows, I32)), Bool)
+	}
 	for round := 1; round < k.lanes; round *= 2 {
 		from := rows
 		rows = slices.Clone(rows)
 		for i, a := range from[:k.lanes/2] {
-			b := a.with("Transpose", a.dtype != Bool, from[i+k.lanes/2])
+			b := k.Const(a.dtype, from[i+k.lanes/2])
 			rows[2*i], rows[2*i+1] = a.apply(ir.ZipLow, 0, b), a.apply(ir.ZipHigh, 0, b)
 		}
 	}
 	return rows
+}
+
+func castAll(values []Value, t DType) []Value {
+	cast := make([]Value, len(values))
+	for i, v := range values {
+		cast[i] = v.Cast(t)
+	}
+	return cast
 }

@@ -9,6 +9,31 @@ func (v Value) Log() Value {
 	return v.logOrSpecial(f.logOfParts(exponent, x, exponent.Mul(f.ln2[1])))
 }
 
+// Log2 returns the logarithm of v to base 2, within 1 ULP and exactly for powers of two.
+func (v Value) Log2() Value {
+	return v.logarithm("Log2", [2]float64{math.Log2E, 2.0355273740931033e-17}, [2]float64{1, 0})
+}
+
+// Log10 is Log2 for base 10.
+func (v Value) Log10() Value {
+	return v.logarithm("Log10", [2]float64{math.Log10E, 1.098319650216765e-17}, [2]float64{math.Ln2 / math.Ln10, -2.8037281277851704e-18})
+}
+
+// logarithm is given those of e and of 2, each as a sum of two numbers.
+func (v Value) logarithm(op string, ofE, ofTwo [2]float64) Value {
+	f := v.format(op)
+	pair := func(x [2]float64) floatPair {
+		if v.dtype == F32 {
+			x[0], x[1] = float64(float32(x[0])), x[0]-float64(float32(x[0]))
+		}
+		return v.pairLike(x[:])
+	}
+	exponent, x := f.decompose(v)
+	fraction := pair(ofE).times(exactOrderedSum(x, x.Mul(x.polynomial(f.log)).Mul(x)))
+	log := pair(ofTwo).scaled(exponent).plusSmaller(fraction)
+	return v.logOrSpecial(log.hi.Add(log.lo))
+}
+
 // Log1p returns Log(1 + v), within 2 ULP also near zero.
 func (v Value) Log1p() Value {
 	f := v.format("Log1p")

@@ -1,24 +1,14 @@
 package kernel
 
 import (
-	"os"
 	"slices"
-	"strconv"
 
 	"github.com/kiln/kiln/internal/ints"
 )
 
 // A tile of a turning has about so many rows and columns: enough rows to read
 // whole cache lines, and enough columns to write long runs.
-var turnRows, turnColumns = knob("TR", 32), knob("TC", 256)
-var turnAhead = knob("TA", 0)
-
-func knob(name string, n int) int {
-	if v, err := strconv.Atoi(os.Getenv(name)); err == nil {
-		return v
-	}
-	return n
-}
+const turnRows, turnColumns = 64, 256
 
 // A turning is how a CPU runs an Each that reads arrays transposed. A task takes
 // a tile, and first turns its part of those arrays into Locals, a square of
@@ -111,11 +101,6 @@ func (k *Builder) turn(w walk, rows, columns int) *Buffer {
 			square := make([]Value, k.lanes)
 			for j := range square {
 				at := k.index(w.start).Add(left.Add(j).Mul(w.strides[1])).Add(top)
-				if turnAhead > 0 {
-					from.Prefetch(at.Add(w.strides[1] * int64(turnAhead)))
-				} else if turnAhead < 0 {
-					from.Prefetch(at.Add(rows))
-				}
 				square[j] = from.loadMemory(Index{at.Add(k.Lane())})
 			}
 			for i, v := range k.Transpose(square) {

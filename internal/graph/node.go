@@ -116,6 +116,26 @@ func (n *Node) Settle(m *device.Memory) {
 	n.release()
 }
 
+// Unreshaped returns the node whose elements n has, in the same order: the first that
+// is not a pending Reshape.
+func (n *Node) Unreshaped() *Node {
+	for op := n.Op(); op != nil && op.Kind == Reshape && n.Memory() == nil; op = n.Op() {
+		n = op.Inputs[0]
+	}
+	return n
+}
+
+// Share settles a node with the memory of another, and reports whether it could: if
+// it only reshapes one that lies on the device.
+func (n *Node) Share(on *Device) bool {
+	m := n.Unreshaped().Memory()
+	if m == nil || m.Remote != on.Remote() {
+		return false
+	}
+	n.Settle(m)
+	return true
+}
+
 // MarkComputed records that a plan computed the node and kept nothing.
 func (n *Node) MarkComputed() { n.computed.Store(true) }
 

@@ -120,7 +120,7 @@ func (s *Snapshot) foreignLeaves(on *graph.Device) []*graph.Node {
 }
 
 func (s *Snapshot) addPending(n *graph.Node) {
-	if n.Memory() == nil && !s.IsForeign(n) && (s.find(n) < 0 || !slices.Contains(s.Roots, n)) {
+	if n.Memory() == nil && !s.IsForeign(n) && (s.find(n) < 0 || !slices.Contains(s.Roots, n)) && !n.Share(s.Device) {
 		s.Add(n)
 	}
 }

@@ -45,8 +45,12 @@ func Kernel(k *kernel.Builder, m Monoid, x, y *kernel.Buffer) {
 	switch n, inner := x.Dim(1), x.Dim(2); {
 	case k.OnGPU():
 		r.onGPU()
+	case inner == 1 && n >= shortRow && x.Dim(0) >= k.Lanes() && !x.Contiguous(1) && x.Contiguous(0):
+		r.turnedRows()
 	case inner == 1 && n >= shortRow:
 		r.rows()
+	case min(n, inner) >= k.Lanes() && !x.Contiguous(2) && x.Contiguous(1):
+		r.turnedColumns()
 	case inner >= narrow && n > shortRow:
 		r.columnBlocks()
 	default:

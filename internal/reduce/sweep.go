@@ -73,7 +73,7 @@ func (s sweep) columnBlocks() {
 		k.Block(inner, taskColumns, task[1], func(left kernel.Value, width int) {
 			k.Across(width, func(j kernel.Value) { states.Store(k.Const(s.state, s.first), j) })
 			s.inOrder(s.out.Dim(1), func(i kernel.Value) {
-				k.Across(width, func(j kernel.Value) { states.Store(s.advance(states.Load(j), task[0], i, left.Add(j)), j) })
+				s.out.Stream(kernel.Index{task[0], i, left}, width, func(j kernel.Value) { states.Store(s.advance(states.Load(j), task[0], i, left.Add(j)), j) })
 			})
 		})
 	})

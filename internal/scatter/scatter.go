@@ -34,11 +34,16 @@ func Kernel(k *kernel.Builder, p Problem) {
 	if p.Shared {
 		lists = [2]int{1, 1}
 	}
-	if k.OnGPU() && m > shortList && lists[0]*lists[1] < manyLists && max(m, p.Rows.Dim(1)) < math.MaxInt32 {
+	switch n, inner := p.Rows.Dim(1), p.Rows.Dim(2); {
+	case max(m, n) >= math.MaxInt32:
+		p.byColumn(k)
+	case k.OnGPU() && m > shortList && lists[0]*lists[1] < manyLists:
 		p.bySorting(k, lists)
-	} else if !k.OnGPU() && p.Rows.Dim(2) == 1 && p.Rows.Dim(1) <= longLine {
+	case !k.OnGPU() && inner == 1 && n <= longLine:
 		p.byLine(k)
-	} else {
+	case !k.OnGPU() && p.Shared && m > 0:
+		p.byCounting(k)
+	default:
 		p.byColumn(k)
 	}
 }
@@ -49,35 +54,19 @@ func (p Problem) byColumn(k *kernel.Builder) {
 	sums := k.Temp(p.Rows.DType().Computed(), shape...)
 	k.Each(shape, func(at kernel.Index) { sums.Store(p.Rows.Load(at...), at...) })
 	k.Each([]int{shape[0], shape[2]}, func(column kernel.Index) {
-		p.apply(k, column[0], column[1], sums, func(row kernel.Value) kernel.Index { return kernel.Index{column[0], row, column[1]} })
+		k.For(0, p.Updates.Dim(1), func(j kernel.Value) {
+			row, ok := p.Pick(kernel.Index{column[0], j, column[1]})
+			k.If(ok, func() { p.apply(p.Updates.Load(column[0], j, column[1]), sums, column[0], row, column[1]) })
+		})
 	})
 	k.Each(shape, func(at kernel.Index) { p.Result.Store(sums.Load(at...), at...) })
 }
 
-// byLine gives each column to a task, if its elements are adjacent. A CPU takes
-// updates one at a time faster than it gathers and scatters them.
-func (p Problem) byLine(k *kernel.Builder) {
-	n := p.Rows.Dim(1)
-	k.Parallel([]int{p.Rows.Dim(0)}, func(task kernel.Index) {
-		line, zero, sums := task[0], k.Int(0), k.Local(p.Rows.DType().Computed(), n)
-		k.Across(n, func(i kernel.Value) { sums.Store(p.Rows.Load(line, i, zero), i) })
-		p.apply(k, line, zero, sums, func(row kernel.Value) kernel.Index { return kernel.Index{row} })
-		k.Across(n, func(i kernel.Value) { p.Result.Store(sums.Load(i), line, i, zero) })
-	})
-}
-
-// apply takes one column's updates in order, to the places in sums of their rows.
-func (p Problem) apply(k *kernel.Builder, outer, inner kernel.Value, sums *kernel.Buffer, place func(row kernel.Value) kernel.Index) {
-	k.For(0, p.Updates.Dim(1), func(j kernel.Value) {
-		row, ok := p.Pick(kernel.Index{outer, j, inner})
-		k.If(ok, func() {
-			update := p.Updates.Load(outer, j, inner)
-			if !p.Replace {
-				update = sums.Load(place(row)...).Add(update)
-			}
-			sums.Store(update, place(row)...)
-		})
-	})
+func (p Problem) apply(update kernel.Value, sums *kernel.Buffer, at ...kernel.Value) {
+	if !p.Replace {
+		update = sums.Load(at...).Add(update)
+	}
+	sums.Store(update, at...)
 }
 
 // bySorting finds the updates of each row, and sums them in a register.

@@ -26,53 +26,28 @@ func (l laneLoop) stage(vector int, t ir.Type, src operand) operand {
 	return l.staged(vector, t)
 }
 
-// run repeats body, which allocates no registers, for each lane that the
-// optional mask selects. If the step has a result, body leaves it in vector 0.
-func (l laneLoop) run(result ir.Type, mask *value, body func()) {
-	var selected operand
-	if mask != nil {
-		selected = l.maskBits(mask)
-	}
+// run repeats body, which allocates no registers, for each lane. Body leaves the step's result in vector 0.
+func (l laneLoop) run(result ir.Type, body func()) {
 	l.loadImmediate(l.counter.reg, 0)
 	top := len(l.text)
-	if mask == nil {
-		body()
-	} else {
-		l.scalar(bt, selected, l.counter)
-		skip := l.JumpIf(noCarry)
-		body()
-		l.Land(skip)
-	}
+	body()
 	l.alu(add, l.counter, imm(1))
 	l.alu(cmp, l.counter, imm(int64(l.lanes)))
 	l.JumpBackIf(less, top)
-	if result != ir.Void {
-		l.copy(result, l.define(), l.inFrame(stagingAt))
-	}
+	l.copy(result, l.define(), l.inFrame(stagingAt))
 }
 
-func (e *emitter) arithmeticByLane(v *value) {
+func (e *emitter) divideByLane(v *value) {
 	x, _ := e.claimDividend()
 	y, size := e.temp(regalloc.Scalar), laneBytes(v.Type)
 	loop := e.newLaneLoop()
-	var lanes [2]operand
-	for i, arg := range v.Args {
-		lanes[i] = loop.stage(i, v.Type, e.use(arg))
-	}
-	loop.run(v.Type, nil, func() {
-		for i := range v.Args {
-			e.scalar(scalarLoads[size], [...]operand{x, y}[i], lanes[i])
-		}
-		switch v.Op {
-		case ir.ShiftRightSigned:
-			e.scalar(sar, x, imm(v.Imm))
-		case ir.Div:
-			e.signExtendRAX()
-			e.scalar(idiv, y)
-		default:
-			e.combine(v.Op, x, y)
-		}
-		e.scalar(scalarStores[size], lanes[0], x)
+	dividend, divisor := loop.stage(0, v.Type, e.use(v.Args[0])), loop.stage(1, v.Type, e.use(v.Args[1]))
+	loop.run(v.Type, func() {
+		e.scalar(scalarLoads[size], x, dividend)
+		e.scalar(scalarLoads[size], y, divisor)
+		e.signExtendRAX()
+		e.scalar(idiv, y)
+		e.scalar(scalarStores[size], dividend, x)
 	})
 }
 
@@ -88,45 +63,88 @@ func (e *emitter) convertByLane(v *value) {
 	src, dst := loop.stage(1, from.Type, whole), loop.staged(0, v.Type)
 	if v.Type == ir.I64 {
 		x := e.temp(regalloc.Scalar)
-		loop.run(v.Type, nil, func() {
+		loop.run(v.Type, func() {
 			e.vector(scalarToI64[from.Type], 16, x, src)
 			e.scalar(scalarStores[8], dst, x)
 		})
 		return
 	}
 	x := e.temp(regalloc.Vector)
-	loop.run(v.Type, nil, func() {
+	loop.run(v.Type, func() {
 		e.vector(scalarFromI64[v.Type], 16, x, whole, src)
 		e.storeLow(dst, x, laneBytes(v.Type))
 	})
 }
 
-// accessByLane translates a Load, Store, Gather or Scatter.
-func (e *emitter) accessByLane(v *value) {
-	x, size, loop := native.AccessOf(v), v.Buffer.ElemSize, e.newLaneLoop()
-	scratch := e.temp(regalloc.Scalar)
-	element := e.indexableAddress(v).indexed(loop.counter.reg, size)
-	var index, lane operand
-	if x.Index != nil {
-		index = loop.stage(1, x.Index.Type, e.use(x.Index))
-		element.index = e.temp(regalloc.Scalar).reg
+var (
+	inserts      = [...]*form{1: def("vpinsrb", "rvai", 0x660F3A20, 1), 2: def("vpinsrw", "rvai", 0x660FC4, 2)}
+	vinsertf32x4 = def("vinsertf32x4", "rvxi", 0x660F3A18, evexOnly)
+)
+
+// loadByLane translates a Load or Gather of one or two bytes. It collects them in
+// registers, since a vector that was stored in parts is slow to load.
+func (e *emitter) loadByLane(v *value) {
+	size, each := v.Buffer.ElemSize, e.laneAccess(v)
+	parts := make([]operand, (size*e.lanes+15)/16)
+	for i := range parts {
+		parts[i] = e.temp(regalloc.Vector)
+		e.clear(parts[i])
 	}
-	if x.Data != nil {
-		lane = loop.stage(0, x.Data.Type, e.use(x.Data))
-	} else {
-		zero := e.temp(regalloc.Vector)
-		e.clear(zero)
-		lane = loop.stage(0, v.Type, zero)
-	}
-	loop.run(v.Type, x.Mask, func() {
-		if x.Index != nil {
-			e.scalar(scalarLoads[laneBytes(x.Index.Type)], register(element.index), index)
-		}
-		from, to := element, lane
-		if x.Data != nil {
-			from, to = lane, element
-		}
-		e.scalar(scalarLoads[size], scratch, from)
-		e.scalar(scalarStores[size], to, scratch)
+	each(func(lane int, element operand) {
+		part := parts[lane*size/16]
+		e.vector(inserts[size], 16, part, part, element, imm(int64(lane%(16/size))))
 	})
+	if len(parts) > 1 {
+		e.vector(vinsertf32x4, 32, parts[0], parts[0], parts[1], imm(1))
+	}
+	e.vector(vectorLoads[size], e.width(v.Type), e.define(), parts[0])
+}
+
+// storeByLane translates a Store or Scatter.
+func (e *emitter) storeByLane(v *value) {
+	data, size, each := native.AccessOf(v).Data, v.Buffer.ElemSize, e.laneAccess(v)
+	x := e.temp(regalloc.Scalar)
+	e.vector(vmovupsStore, e.width(data.Type), e.inFrame(stagingAt), e.use(data))
+	each(func(lane int, element operand) {
+		e.scalar(scalarLoads[size], x, e.inFrame(stagingAt+lane*laneBytes(data.Type)))
+		e.scalar(scalarStores[size], element, x)
+	})
+}
+
+// laneAccess returns a function that unrolls body, which allocates no registers,
+// for the element of each lane that v accesses.
+func (e *emitter) laneAccess(v *value) func(body func(lane int, element operand)) {
+	x, size := native.AccessOf(v), v.Buffer.ElemSize
+	first := e.indexableAddress(v)
+	var offset, selected operand
+	if x.Index != nil {
+		offset = e.temp(regalloc.Scalar)
+		e.vector(vmovupsStore, e.width(x.Index.Type), e.inFrame(stagingAt+64), e.use(x.Index))
+	} else if !fitsInt32(first.number + 64) {
+		base := e.temp(regalloc.Scalar)
+		e.scalar(lea, base, first)
+		first = at(base.reg, 0)
+	}
+	if x.Mask != nil {
+		selected = e.maskBits(x.Mask)
+	}
+	return func(body func(lane int, element operand)) {
+		for lane := range e.lanes {
+			var skip native.Jump
+			if x.Mask != nil {
+				e.scalar(testImm, selected, imm(1<<lane))
+				skip = e.JumpIf(equal)
+			}
+			if x.Index == nil {
+				body(lane, at(first.reg, int(first.number)+lane*size))
+			} else {
+				bytes := laneBytes(x.Index.Type)
+				e.scalar(scalarLoads[bytes], offset, e.inFrame(stagingAt+64+lane*bytes))
+				body(lane, first.indexed(offset.reg, size))
+			}
+			if x.Mask != nil {
+				e.Land(skip)
+			}
+		}
+	}
 }

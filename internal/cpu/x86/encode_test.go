@@ -45,11 +45,11 @@ func widths(f *form) []int {
 	switch {
 	case !is("v", "k"):
 		return []int{0}
-	case is("kmov", "kortest", "vmovd", "vmovq", "vpextr", "vcvttss", "vcvttsd", "vcvtsi"):
+	case is("kmov", "kortest", "vmovd", "vmovq", "vpextr", "vpinsr", "vcvttss", "vcvttsd", "vcvtsi"):
 		return []int{16}
 	case is("k", "vextractf128", "vperm2f128"):
 		return []int{32}
-	case is("vpermpd", "vshuff32x4"):
+	case is("vpermpd", "vshuff32x4", "vinsertf32x4"):
 		return []int{32, 64}
 	case f.flags&vexOnly != 0:
 		return []int{16, 32}

@@ -35,9 +35,11 @@ var (
 
 func (e *emitter) MemoryStep(v *value) {
 	x, size := native.AccessOf(v), v.Buffer.ElemSize
-	switch {
-	case size < 4 && (x.Index != nil || x.Mask != nil && !e.avx512) || v.Op == ir.Scatter && !e.avx512:
-		e.accessByLane(v)
+	switch byLane := size < 4 && (x.Index != nil || x.Mask != nil && !e.avx512) || v.Op == ir.Scatter && !e.avx512; {
+	case byLane && x.Data != nil:
+		e.storeByLane(v)
+	case byLane:
+		e.loadByLane(v)
 	case v.Op == ir.Prefetch && v.Buffer.Streamed: // it would fetch what streaming spares
 	case v.Op == ir.Prefetch:
 		e.scalar(prefetcht0, e.address(v))

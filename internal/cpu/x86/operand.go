@@ -75,7 +75,6 @@ func fitsInt32(n int64) bool { return n == int64(int32(n)) }
 type condition = native.Condition
 
 const (
-	noCarry   condition = 0x3
 	equal     condition = 0x4
 	notEqual  condition = 0x5
 	less      condition = 0xC

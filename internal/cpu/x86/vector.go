@@ -133,8 +133,10 @@ func (e *emitter) VectorStep(v *value) {
 func (e *emitter) arithmetic(v *value) {
 	f, width := arithmetic[v.Op][v.Type], e.width(v.Type)
 	switch {
+	case f == nil:
+		e.divideByLane(v)
 	case !e.has(f):
-		e.arithmeticByLane(v)
+		e.composeWide(v)
 	case e.Class(v.Type) == regalloc.Predicate:
 		a, b := e.use(v.Args[0]), e.use(v.Args[1])
 		e.vector(maskLogic[v.Op], 32, e.define(), a, b)
