@@ -79,9 +79,10 @@ func (t *Tensor) Atan2(x Operand) *Tensor {
 func atan2(y, x kernel.Value) kernel.Value {
 	a, b := x.Abs(), y.Abs()
 	low, high := lesser(a, b), greater(a, b)
+	huge := high.Greater(0x1p64) // so that their sum may overflow
+	low, high = huge.Select(low.Mul(0.5), low), huge.Select(high.Mul(0.5), high)
 	turned := low.Greater(high.Mul(math.Sqrt2 - 1))
-	scale := high.Greater(1).Select(0.5, turned.Cast(x.DType())) // so that the sum is finite
-	above, below := turned.Select(low.Sub(high).Mul(scale), low), turned.Select(low.MulAdd(scale, high.Mul(scale)), high)
+	above, below := turned.Select(low.Sub(high), low), turned.Select(low.Add(high), high)
 	// Two zeros or two infinities have no quotient.
 	z, turned := low.Equal(high).Select(0, above.Div(below)), turned.Or(low.Equal(math.Inf(1)))
 	minusSquare, terms := z.Mul(z).Neg(), 5*x.DType().Size()/2

@@ -3,6 +3,7 @@ package kernel_test
 import (
 	"math"
 	"math/big"
+	"sync"
 	"slices"
 	"sync"
 	"testing"
@@ -107,6 +108,11 @@ func bigLog(x *big.Float) *big.Float {
 	m, _ := mantissa.Float64()
 	y := bigOf(math.Log(m) + float64(exponent)*math.Ln2)
 	return bigAdd(y, bigLog1p(bigSub(bigDiv(x, bigExp(y)), bigOf(1))))
+}
+
+func bigLogTo(base float64) func(*big.Float) *big.Float {
+	log := sync.OnceValue(func() *big.Float { return bigLog(bigOf(base)) })
+	return func(x *big.Float) *big.Float { return bigDiv(bigLog(x), log()) }
 }
 
 func bigLog1p(x *big.Float) *big.Float {

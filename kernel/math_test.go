@@ -30,6 +30,8 @@ var mathFunctions = []struct {
 	{"Exp", kernel.Value.Exp, math.Exp, bigExp, 750, 1},
 	{"Expm1", kernel.Value.Expm1, math.Expm1, bigExpm1, 750, 2},
 	{"Log", kernel.Value.Log, math.Log, bigLog, math.MaxFloat64, 1},
+	{"Log2", kernel.Value.Log2, func(x float64) float64 { return math.Log(x) / math.Ln2 }, bigLogTo(2), math.MaxFloat64, 1},
+	{"Log10", kernel.Value.Log10, math.Log10, bigLogTo(10), math.MaxFloat64, 1},
 	{"Log1p", kernel.Value.Log1p, math.Log1p, bigLog1p, math.MaxFloat64, 2},
 	{"Sin", kernel.Value.Sin, math.Sin, bigSin, math.MaxFloat64, 2},
 	{"Cos", kernel.Value.Cos, math.Cos, bigCos, math.MaxFloat64, 2},

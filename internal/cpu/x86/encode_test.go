@@ -156,7 +156,7 @@ func TestEveryFormDisassemblesToItself(t *testing.T) {
 
 func TestJumpsPaddingAndConstants(t *testing.T) {
 	var a assembler
-	skip := a.JumpIf(noCarry)
+	skip := a.JumpIf(notEqual)
 	a.loadImmediate(9, 1<<40)
 	a.align(32)
 	a.pool.Table(2, 1, func(i int) int64 { return int64(i) })
@@ -172,7 +172,7 @@ func TestJumpsPaddingAndConstants(t *testing.T) {
 		}
 	}
 	want := []string{
-		"jae 0x2c", "movabs r9,0x10000000000", "vpermilps xmm1,XMMWORD PTR [rip+0x26],0x7 # 0x50", "jl 0x20",
+		"jne 0x2c", "movabs r9,0x10000000000", "vpermilps xmm1,XMMWORD PTR [rip+0x26],0x7 # 0x50", "jl 0x20",
 		"cqo", "vzeroupper", "ret",
 	}
 	if !slices.Equal(got, want) {
