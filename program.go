@@ -81,10 +81,11 @@ func (p *program) run(s *Scope, out, in []*Tensor) []*Tensor {
 	p.transact(w, in)
 	out = slices.Grow(out, len(t.returned))
 	root := 0
-	for _, returned := range t.returned {
+	for _, r := range t.returned {
 		var result *Tensor
-		if returned {
-			like := t.graph.Roots[root]
+		if like := r.like; r.arg > 0 {
+			result = tensorOf(graph.Leaf(in[r.arg-1].n.Memory(), like.DType, like.Shape, like.Device))
+		} else if like != nil {
 			result = tensorOf(graph.Leaf(w.Roots[root], like.DType, like.Shape, like.Device))
 			root++
 		}

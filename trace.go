@@ -19,13 +19,23 @@ type trace struct {
 	standIns   map[*Var]*Tensor
 	placements []placement // of those variables
 
-	returned []bool // which results are not nil
+	returned []returned
 	written  []*Var // in lock order
 	graph    plan.Snapshot
 	sources  []source // of each of the graph's leaves
 	bytes    int      // roughly, of the graph and the constants that the function made
 	hasty    bool     // it met captured tensors that were pending
 	spread   bool     // over devices with different memory, so that it is no single plan
+}
+
+// returned is one of a trace's results. Unless it is nil or an argument's memory, it is the next root.
+type returned struct {
+	like *graph.Node
+	arg  int // counted from 1, if the result only reshapes that
+}
+
+func (r returned) equals(other returned) bool {
+	return r.arg == other.arg && (r.like == nil) == (other.like == nil) && (r.arg == 0 || slices.Equal(r.like.Shape, other.like.Shape))
 }
 
 // source says where a leaf of a trace gets its memory. If no field is set, the
@@ -49,7 +59,7 @@ func (t *trace) read(v *Var) *Tensor {
 func (t *trace) outdated() bool { return slices.ContainsFunc(t.placements, placement.outdated) }
 
 // newTrace runs f, and leaves the scope as it was. The roots of the trace's
-// graph are f's results and then its writes.
+// graph are the results that f computes, and then its writes.
 func newTrace(s *Scope, f func(*Scope, ...*Tensor) []*Tensor, in []*Tensor) *trace {
 	for repeated := false; ; {
 		t := &trace{firstKey: s.key, standIns: map[*Var]*Tensor{}}
@@ -82,12 +92,29 @@ func (t *trace) record(s *Scope, f func(*Scope, ...*Tensor) []*Tensor, in []*Ten
 	defer func() { s.trace, s.key = nil, t.firstKey }()
 	var results, values []*Tensor
 	t.written, values = writes(s.attempt(func() { results = f(s, slices.Clone(t.args)...) }))
-	t.returned, t.draws = presence(results), s.key-t.firstKey
-	t.freeze(slices.Concat(compact(results), values), start)
+	t.draws = s.key - t.firstKey
+	t.freeze(append(t.computed(results), values...), start)
 	t.findSources()
 	t.weigh(start)
 	t.spread = t.spread || slices.ContainsFunc(t.graph.Roots, t.graph.IsForeign)
 	return true
+}
+
+// computed notes the results, and returns those that take a kernel.
+func (t *trace) computed(results []*Tensor) (roots []*Tensor) {
+	t.returned = make([]returned, len(results))
+	for i, y := range results {
+		if y == nil {
+			continue
+		}
+		base := tensorOf(y.node().Unreshaped())
+		if arg := slices.Index(t.args, base); arg >= 0 && base.n.Device == y.n.Device {
+			t.returned[i] = returned{y.node(), arg + 1}
+		} else {
+			t.returned[i], roots = returned{like: y.node()}, append(roots, y)
+		}
+	}
+	return roots
 }
 
 // freeze takes the snapshot. Pending tensors that the function captured are
@@ -152,7 +179,7 @@ func (t *trace) weigh(start uint64) {
 // difference says how two traces of one function differ, or returns "".
 func (t *trace) difference(other *trace) string {
 	switch {
-	case t.graph.Key() != other.graph.Key() || t.draws != other.draws || !slices.Equal(t.returned, other.returned):
+	case t.graph.Key() != other.graph.Key() || t.draws != other.draws || !slices.EqualFunc(t.returned, other.returned, returned.equals):
 		return "the ops changed"
 	case !slices.Equal(t.sources, other.sources) || !slices.Equal(t.written, other.written):
 		return "the variables changed"

@@ -90,7 +90,7 @@ def chosen(options: argparse.Namespace) -> list[tuple[Case, Row, Record]]:
         if case.isa == options.worker
     ]
     # Results of one size follow one another, so that both allocators seldom ask for new memory.
-    return sorted(cases, key=lambda item: (item[0].size, item[0].dtype, item[0].layout))
+    return sorted(cases, key=lambda item: (AXES["size"].index(item[0].size), item[0].dtype, item[0].layout))
 
 
 def run(options: argparse.Namespace, kiln: Kiln, folder: Path) -> None:

@@ -3,7 +3,6 @@ package kernel_test
 import (
 	"math"
 	"math/big"
-	"sync"
 	"slices"
 	"sync"
 	"testing"
