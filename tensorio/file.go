@@ -9,10 +9,7 @@ import (
 	"maps"
 	"math"
 	"os"
-	"runtime/debug"
 	"slices"
-
-	"github.com/edsrzf/mmap-go"
 
 	"github.com/kiln/kiln"
 )
@@ -98,32 +95,6 @@ func (f *File) read(e *entry) (t *kiln.Tensor, err error) {
 		failure = kiln.Try(func() { t = format.decode(data, e.shape) })
 	})
 	return t, cmp.Or(err, failure)
-}
-
-// mapped lends a part of the file to use.
-func (f *File) mapped(start, end int64, use func(data []byte)) (err error) {
-	if start == end {
-		use(nil)
-		return nil
-	}
-	const granularity = 64 << 10 // of Windows, and a multiple of every page size
-	skipped := start % granularity
-	region, err := mmap.MapRegion(f.file, int(end-start+skipped), mmap.RDONLY, 0, start-skipped)
-	if err != nil {
-		return err
-	}
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		err = region.Unmap()
-		failure := recover()
-		if _, isFault := failure.(interface{ Addr() uintptr }); isFault {
-			err = errors.New("the file was truncated or became unreadable while it was open")
-		} else if failure != nil {
-			panic(failure)
-		}
-	}()
-	use(region[skipped:])
-	return nil
 }
 
 // gather returns the elements of a strided view in row-major order.

@@ -32,6 +32,7 @@ import (
 	"github.com/kiln/kiln/device/webgpu/internal/wgsl"
 	"github.com/kiln/kiln/internal/alloc"
 	"github.com/kiln/kiln/internal/cache"
+	"github.com/kiln/kiln/internal/cpu/execmem"
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/ir"
 )
@@ -91,6 +92,11 @@ type gpu struct {
 const cachedPipelines, cachedSourceBytes = 2048, 32 << 20
 
 func newGPU(name string, a *wgpu.Adapter, budget int) (g *gpu, err error) {
+	if a.Kind == wgpu.CPU { // its shaders become machine code, and it crashes if that cannot run
+		if _, err := execmem.New([]byte{0}); err != nil {
+			return nil, fmt.Errorf("%s is software, and %w", a.Name, err)
+		}
+	}
 	g = &gpu{name: name, adapter: a, machine: wgsl.Machine{
 		F64:            a.F64,
 		WorkgroupBytes: int(a.Limits.WorkgroupBytes),

@@ -2,6 +2,7 @@ package alloc
 
 import (
 	"fmt"
+	"runtime"
 	"runtime/metrics"
 	"sync"
 	"sync/atomic"
@@ -50,6 +51,9 @@ func (a *Allocator) account(bytes int) {
 // and the container allow, less a tenth for the system and for what is not counted.
 var HostBudget = sync.OnceValue(func() int {
 	limit := uint64(1 << 47) // an address space
+	if runtime.GOARCH == "wasm" {
+		limit = 1 << 32
+	}
 	for _, provider := range []memlimit.Provider{memlimit.FromCgroup, memlimit.FromSystem} {
 		if bytes, err := provider(); err == nil { // an error means no such limit
 			limit = min(limit, bytes)

@@ -10,8 +10,6 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
-	_ "github.com/kiln/kiln/device/webgpu"     // so that tests can select it
-	_ "github.com/kiln/kiln/internal/cudatest" // likewise, with CUDA's stand-ins
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/testdevices"
 )

@@ -67,13 +67,18 @@ var registerFiles = regalloc.Files{
 // emitter translates one kernel.
 type emitter struct {
 	assembler
-	alloc   *regalloc.Allocator
-	lanes   int
-	factors map[*value]int32 // how many readers of a LoadOne multiply by its first lane
+	alloc      *regalloc.Allocator
+	lanes      int
+	factors    map[*value]int32 // how many readers of a LoadOne multiply by its first lane
+	prefetched map[line]bool    // since the last label
 }
 
 func translate(k *ir.Kernel, longJumps bool) native.Image {
-	e := &emitter{assembler: assembler{text: make([]uint32, 0, 64+2*k.Count), longJumps: longJumps}, lanes: k.Lanes}
+	e := &emitter{
+		assembler:  assembler{text: make([]uint32, 0, 64+2*k.Count), longJumps: longJumps},
+		lanes:      k.Lanes,
+		prefetched: map[line]bool{},
+	}
 	program := regalloc.FlattenWithPointers(k, e.reach)
 	native.Fold(program.Steps, takesImmediate, absorbs)
 	e.factors = countFactors(program.Steps)
@@ -104,6 +109,14 @@ func (e *emitter) saveInputs(inputs []*value) {
 		}
 		e.Store(v, v.Slot(), from)
 	}
+}
+
+func (e *emitter) Label(hot bool) int {
+	clear(e.prefetched)
+	if hot {
+		e.align()
+	}
+	return len(e.text)
 }
 
 func (e *emitter) Fault(code int64) {

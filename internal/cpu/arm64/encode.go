@@ -180,11 +180,11 @@ func (a *assembler) aim(j native.Jump, label int) {
 	}
 }
 
-func (a *assembler) Label(hot bool) int {
-	for hot && len(a.text)%4 != 0 {
+// align pads to a multiple of 16 bytes.
+func (a *assembler) align() {
+	for len(a.text)%4 != 0 {
 		a.emit(nop)
 	}
-	return len(a.text)
 }
 
 // locatePool comes first, and leaves room for link to set poolBase.
@@ -193,7 +193,8 @@ func (a *assembler) locatePool() { a.text = append(a.text, nop, nop) }
 // link returns the instructions followed by their constants.
 func (a *assembler) link() []byte {
 	const adrp = 0x90000000
-	offset := uint32(4 * a.Label(true))
+	a.align()
+	offset := uint32(4 * len(a.text))
 	pages := offset >> 12
 	a.text[0] = adrp | pages&3<<29 | pages>>2<<5 | uint32(poolBase)
 	a.text[1] = uint32(addImm) | offset&0xFFF<<10 | fields(poolBase, poolBase, 0)

@@ -212,9 +212,10 @@ func TestLoadsAndStores(t *testing.T) {
 
 func TestJumpsAndPadding(t *testing.T) {
 	var l listing
-	skip, clear := l.JumpIf(greater), l.skipIfClear(9, 48)
-	top := l.Label(true)
-	l.Land(clear)
+	skip, unset := l.JumpIf(greater), l.skipIfClear(9, 48)
+	l.align()
+	top := len(l.text)
+	l.Land(unset)
 	l.Land(l.jump())
 	l.JumpBackIf(less, top)
 	l.longJumps = true

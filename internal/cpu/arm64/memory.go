@@ -20,9 +20,8 @@ func (e *emitter) reach(op ir.Op, size int, displacement int64) int64 {
 
 func (e *emitter) MemoryStep(v *value) {
 	switch x, size := native.AccessOf(v), v.Buffer.ElemSize; {
-	case v.Op == ir.Prefetch && v.Buffer.Streamed: // Arm's cores notice a stream of stores by themselves
 	case v.Op == ir.Prefetch:
-		e.transfer(prefetch, 0, e.use(v.Args[0]), v.Imm)
+		e.hint(v)
 	case v.Type == ir.Int:
 		pointer := e.use(v.Args[0])
 		e.transfer(loadScalar[size], e.define(), pointer, v.Imm)
@@ -34,6 +33,21 @@ func (e *emitter) MemoryStep(v *value) {
 		e.transfer(storeLow(size*e.lanes), e.packed(x.Data, size), e.use(v.Args[0]), v.Imm)
 	default:
 		e.widen(e.loadPacked(v), size)
+	}
+}
+
+// line stands for 64 bytes, counted from a pointer.
+type line struct {
+	pointer *value
+	number  int64
+}
+
+// hint translates a Prefetch. Kernels make one for each vector, so most repeat
+// an earlier one. Arm's cores notice a stream of stores by themselves.
+func (e *emitter) hint(v *value) {
+	if l := (line{v.Args[0], v.Imm >> 6}); !e.prefetched[l] && !v.Buffer.Streamed {
+		e.prefetched[l] = true
+		e.transfer(prefetch, 0, e.use(l.pointer), v.Imm)
 	}
 }
 

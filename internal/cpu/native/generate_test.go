@@ -54,6 +54,7 @@ type generator struct {
 	sketch
 	*rand.Rand
 	integers, floats, numbers []ir.Type
+	starts                    []*ir.Instr // one for each enclosing scope, from just outside it
 	visible, variables        []*ir.Instr
 	reach                     int // how far back operands come from, which sets the register pressure
 	observed                  int64
@@ -69,7 +70,7 @@ func generate(r *rand.Rand, lanes int, target ir.Target) *sketch {
 	g.numbers = slices.Concat(g.integers, g.floats)
 	g.Kernel = ir.Kernel{Lanes: lanes, Buffers: randomBuffers, LocalBytes: randomLocalBytes}
 	g.statements(g.IntN(30), 0)
-	g.scope(g.emit(ir.Tasks, ir.Int, 0), pick(r, 10, 40, 150), 3)
+	g.scope(ir.Tasks, ir.Int, pick(r, 10, 40, 150), 3)
 	g.statements(g.IntN(5), 0)
 	g.observeSince(0, 0)
 	return &g.sketch
@@ -79,27 +80,27 @@ func (g *generator) oneIn(n int) bool { return g.IntN(n) == 0 }
 
 func (g *generator) number() ir.Type { return pick(g.Rand, g.numbers...) }
 
-func (g *generator) scope(in *ir.Instr, size, depth int) {
+func (g *generator) scope(op ir.Op, t ir.Type, size, depth int, args ...*ir.Instr) {
 	g.scopesLeft--
+	g.starts = append(g.starts, g.small(31))
 	values, variables := len(g.visible), len(g.variables)
-	g.nest(in, func(*ir.Instr) {
-		if in.Op != ir.If {
+	g.nest(g.emit(op, t, 0, args...), func(in *ir.Instr) {
+		if op != ir.If {
 			g.visible = append(g.visible, in)
 		}
 		g.statements(size, depth)
 		g.observeSince(values, variables)
 	})
-	g.visible, g.variables = g.visible[:values], g.variables[:variables]
+	g.visible, g.variables, g.starts = g.visible[:values], g.variables[:variables], g.starts[:len(g.starts)-1]
 }
 
 func (g *generator) statements(count, depth int) {
 	for range count {
 		switch n := g.IntN(40); {
 		case n < 2 && depth > 0 && g.scopesLeft > 0:
-			from := g.small(3)
-			g.scope(g.emit(ir.Loop, ir.Int, 0, from, g.small(7)), g.IntN(count), depth-1)
+			g.scope(ir.Loop, ir.Int, g.IntN(count), depth-1, g.small(3), g.small(7))
 		case n < 3 && depth > 0 && g.scopesLeft > 0:
-			g.scope(g.emit(ir.If, ir.Void, 0, pick(g.Rand, g.truth(), g.operand(ir.Int))), g.IntN(count), depth-1)
+			g.scope(ir.If, ir.Void, g.IntN(count), depth-1, pick(g.Rand, g.truth(), g.operand(ir.Int)))
 		case n < 5:
 			for range pick(g.Rand, 1, 1, 2, 12) {
 				g.variables = append(g.variables, g.op(ir.Var, g.operand(pick(g.Rand, g.number(), g.number(), ir.Mask))))
@@ -338,6 +339,10 @@ func (g *generator) store() {
 // transfer emits an access that stays within a buffer of a fitting element size.
 func (g *generator) transfer(op ir.Op, t ir.Type, data *ir.Instr) *ir.Instr {
 	offset, imm, moved := g.small(63), 32+g.Int64N(64), t
+	if g.oneIn(3) { // as the builder writes one, and perhaps with a start from outside the loop
+		start := pick(g.Rand, append(g.starts, g.small(31))...)
+		offset = g.op(ir.Add, start, g.op(ir.Mul, g.small(7), g.constant(ir.Int, g.Int64N(5))))
+	}
 	if g.oneIn(10) { // beyond the reach of a displacement
 		far := pick[int64](g.Rand, 1001, -1<<12, 1<<29, -1<<31, 1<<40)
 		offset, imm = g.op(ir.Sub, offset, g.constant(ir.Int, far)), imm+far

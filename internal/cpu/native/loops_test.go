@@ -105,7 +105,7 @@ func TestMatmulLoopHasNoMovesOrSpills(t *testing.T) {
 			if isa == arm64.NEON {
 				alignment, want = 16, map[string]int{
 					"ldr": unroll * (columns + tileRows), "fmla": unroll * tileRows * columns,
-					"mul": 1, "lsl": 1, "add": 3, "cmp": 1, "b.lt": 1,
+					"madd": 1, "add": 2, "cmp": 1, "b.lt": 1,
 				}
 			}
 			if !maps.Equal(got, want) || loop[0].Address%alignment != 0 {

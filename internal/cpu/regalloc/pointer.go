@@ -1,7 +1,7 @@
 package regalloc
 
 import (
-	"math/bits"
+	"slices"
 
 	"github.com/kiln/kiln/internal/ir"
 )
@@ -24,6 +24,7 @@ func FlattenWithPointers(k *ir.Kernel, reach Reach) *Program {
 		f.pointers.bases, f.buffers[i].Base = append(f.pointers.bases, b.Base), nil
 	}
 	f.body(k.Body)
+	f.dropUnreadInts()
 	return &f.Program
 }
 
@@ -45,10 +46,43 @@ func (f *flattener) pointer(in *ir.Instr, offset *Value) (p *Value, displacement
 	if displacement = in.Imm * int64(size); offset.Op == ir.Const {
 		displacement += offset.Imm * int64(size)
 	} else {
-		p = f.add(sum{p, offset, int64(size)})
+		p = f.indexed(p, offset, int64(size))
 	}
 	near := f.pointers.reach(in.Op, size, displacement)
 	return f.displaced(p, displacement-near), near
+}
+
+// hoistPointers adds to each base, ahead of a loop, the part of an offset that the loop does not change.
+func (f *flattener) hoistPointers(loop *ir.Instr) {
+	for _, in := range loop.Body {
+		if in.Op.AccessesMemory() && in.Args[0].Op == ir.Add && in.Args[0].Args[0].ID < loop.ID {
+			f.add(sum{f.pointers.bases[in.Buffer], f.current[in.Args[0].Args[0].ID], int64(f.buffers[in.Buffer].ElemSize)})
+		}
+	}
+}
+
+func (f *flattener) indexed(base, offset *Value, size int64) *Value {
+	if offset.Op == ir.Add {
+		if hoisted := f.pointers.known[sum{base, offset.Args[0], size}]; hoisted != nil {
+			base, offset = hoisted, offset.Args[1]
+		}
+	}
+	if offset.Op == ir.Mul && offset.Args[1].Op == ir.Const {
+		offset, size = offset.Args[0], size*offset.Args[1].Imm
+	}
+	return f.add(sum{base, offset, size})
+}
+
+// dropUnreadInts empties the steps that computed the offsets which pointers have replaced.
+func (f *flattener) dropUnreadInts() {
+	for _, v := range slices.Backward(f.Steps) {
+		if v.Type == ir.Int && v.Readers == 0 {
+			for _, arg := range v.Args {
+				arg.Readers--
+			}
+			v.Args, v.Folded = nil, true
+		}
+	}
 }
 
 func (f *flattener) displaced(p *Value, bytes int64) *Value {
@@ -60,11 +94,9 @@ func (f *flattener) displaced(p *Value, bytes int64) *Value {
 
 func (f *flattener) add(s sum) *Value {
 	if f.pointers.known[s] == nil {
-		term := s.index
-		if term == nil {
-			term = f.value(ir.Const, ir.Int, s.bytes)
-		} else if s.bytes > 1 {
-			term = f.step(ir.ShiftLeft, ir.Int, int64(bits.TrailingZeros64(uint64(s.bytes))), term)
+		term := f.value(ir.Const, ir.Int, s.bytes)
+		if s.index != nil {
+			term = f.step(ir.Mul, ir.Int, 0, s.index, term)
 		}
 		f.pointers.known[s] = f.step(ir.Add, ir.Int, 0, s.base, term)
 	}

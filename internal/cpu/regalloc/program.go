@@ -190,6 +190,9 @@ func (f *flattener) body(body []*ir.Instr) {
 }
 
 func (f *flattener) loop(in *ir.Instr, from, to *Value) {
+	if f.pointers != nil {
+		f.hoistPointers(in)
+	}
 	f.current[in.ID] = from
 	if from.Op == ir.Const && to.Op == ir.Const && from.Imm < to.Imm {
 		f.region(in, f.value(ir.Const, ir.Int, 1), to)

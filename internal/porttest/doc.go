@@ -1,0 +1,2 @@
+// Package porttest tests what Kiln promises of the platforms that it runs on.
+package porttest
