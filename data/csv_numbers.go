@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/text/width"
 )
 
 var (
@@ -31,7 +33,7 @@ type number struct {
 }
 
 func parseNumber(field string) (number, error) {
-	if strings.Trim(field, "+-0123456789.eE") == "" && strings.Count(field, ".") <= 1 && field != "" {
+	if strings.Trim(field, "+-0123456789.eE") == "" && strings.Count(field, ".") <= 1 && field != "" && !strings.HasSuffix(field, "-") {
 		return withMarks(field), nil // the usual case, without the time that matching takes
 	}
 	switch strings.ToLower(field) {
@@ -44,8 +46,10 @@ func parseNumber(field string) (number, error) {
 	}
 	if strings.HasPrefix(field, "(") && strings.HasSuffix(field, ")") { // as accountants write a debt
 		field = "-" + field[1:len(field)-1]
+	} else if strings.HasSuffix(field, "-") {
+		field = "-" + field[:len(field)-1]
 	}
-	parts := shown.FindStringSubmatch(typography.Replace(field))
+	parts := shown.FindStringSubmatch(typography.Replace(width.Fold.String(field)))
 	if parts == nil || parts[2] != "" && parts[4] != "" {
 		return number{}, errNotNumber
 	}

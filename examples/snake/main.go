@@ -36,14 +36,12 @@ func (snake) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 func main() {
 	s := kiln.NewScope(1)
 	net := &Net{In: nn.NewLinear(s, 1, 64), Out: nn.NewLinear(s, 64, 1)}
-	params := nn.Params(net)
-	opt := optim.NewAdamW(params, optim.Options{Rate: 0.03, Schedule: optim.WarmupCosine(50, 2000, 0)})
+	opt := optim.NewAdamW(nn.Params(net), optim.Options{Rate: 0.03, Schedule: optim.WarmupCosine(50, 2000, 0)})
 
 	step := kiln.Compile(func(s *kiln.Scope, x, y *kiln.Tensor) *kiln.Tensor {
-		loss, grads := s.Grad(params.Vars(), func(s *kiln.Scope) *kiln.Tensor {
+		loss, _ := opt.Minimize(s, func(s *kiln.Scope) *kiln.Tensor {
 			return net.Forward(s, x).Sub(y).Square().Mean()
 		})
-		opt.Step(s, grads)
 		return loss
 	})
 	for range 2000 {
