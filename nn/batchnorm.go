@@ -51,7 +51,7 @@ func (n *BatchNorm) Folded(s *kiln.Scope) (scale, shift *kiln.Tensor) {
 		panic(kiln.Errorf("BatchNorm.Folded", "the norm has no running statistics"))
 	}
 	mean := s.Get(n.RunningMean)
-	scale = scaledAndShifted(channelNormOp{eps: n.Epsilon}.invStd(mean, s.Get(n.RunningVar)), valueOrNil(s, n.Weight), nil)
+	scale = scaledAndShifted(invStdOf(mean, s.Get(n.RunningVar), n.Epsilon), valueOrNil(s, n.Weight), nil)
 	return scale, scaledAndShifted(mean.Neg(), scale, valueOrNil(s, n.Bias))
 }
 
@@ -121,8 +121,10 @@ func (r RunningStats) normalize(s *kiln.Scope, c channels, overBatch bool) *kiln
 	}
 	y, mean, variance := c.normalize(c.count, overBatch)
 	if tracks && c.x.Size() > 0 {
-		overSamples := func(t *kiln.Tensor) *kiln.Tensor { return t.StopGradient().Reshape(-1, c.count).Mean(0) }
-		r.update(s, overSamples(mean), overSamples(variance).Mul(float64(count)/float64(count-1)))
+		if mean, variance = mean.StopGradient(), variance.StopGradient(); !overBatch {
+			mean, variance = mean.Reshape(-1, c.count).Mean(0), variance.Reshape(-1, c.count).Mean(0)
+		}
+		r.update(s, mean, variance.Mul(float64(count)/float64(count-1)))
 	}
 	return y
 }

@@ -8,93 +8,120 @@ import (
 // shortestSummedRow is the fewest positions that are worth a vector of their own.
 const shortestSummedRow = 16
 
-// deviationSums returns the sums of factor and of factor * (x - center) over the positions of
-// x [samples, groups, channels, positions], and perhaps over its samples too, keeping the axes.
-// The center is the same at all that is summed. A nil factor stands for x - center.
-func deviationSums(x, center, factor *kiln.Tensor, overBatch bool) (plain, weighted *kiln.Tensor) {
-	samples, groups, channels, positions := x.Dim(0), x.Dim(1), x.Dim(2), x.Dim(3)
-	sum := func(center *kiln.Tensor, shape ...int) *kiln.Tensor {
-		return kiln.Apply(deviationSumsOp{}, x.Reshape(shape...), center.Reshape(shape[0], 1, shape[2]), reshaped(factor, shape))[0]
+// How many terms are summed by one task along a row, and by one lane down a column.
+const summedRow, summedColumn = 8192, 32
+
+// A channelLayout is how a channelNormOp's kernels see an array: as [samples, channels, positions].
+type channelLayout struct {
+	k                            *kernel.Builder
+	samples, channels, positions int
+	perGroup                     int // channels
+	overBatch                    bool
+}
+
+func (op channelNormOp) layout(k *kernel.Builder, x *kernel.Buffer) channelLayout {
+	return channelLayout{k, x.Dim(0), x.Dim(1), volume(x.Shape()[2:]), x.Dim(1) / op.groups, op.overBatch}
+}
+
+func (g channelLayout) shape() []int { return []int{g.samples, g.channels, g.positions} }
+
+// inOrder gives an array, which may be nil, the layout's shape.
+func (g channelLayout) inOrder(b *kernel.Buffer) *kernel.Buffer {
+	if b != nil && g.overBatch && g.positions < shortestSummedRow {
+		return alongRows(g.k, b, g.samples, g.channels*g.positions).Reshape(g.shape()...)
 	}
-	var both *kiln.Tensor
-	if overBatch && positions < shortestSummedRow {
-		both = sum(center.BroadcastTo(1, groups, channels, positions), 1, samples, groups*channels*positions)
-		both = both.Reshape(2, both.Dim(2), groups, channels, positions)
+	return alongRows(g.k, b, g.shape()...)
+}
+
+// byGroup makes one channel of each group.
+func (g channelLayout) byGroup() channelLayout {
+	g.channels, g.positions, g.perGroup = g.channels/g.perGroup, g.positions*g.perGroup, 1
+	return g
+}
+
+// pilot keeps the first pilotShare of each sum.
+func (g channelLayout) pilot() channelLayout {
+	if g.overBatch && g.samples >= g.positions/pilotShare {
+		g.samples = ceilDiv(g.samples, pilotShare)
 	} else {
-		both = sum(center.BroadcastTo(samples, groups, channels, 1), samples*groups*channels, positions, 1)
-		both = both.Reshape(2, samples, groups, channels, both.Dim(2))
+		g.positions = ceilDiv(g.positions, pilotShare)
 	}
-	if overBatch {
-		both = both.Sum(1, 4).ExpandDims(1)
-	} else {
-		both = both.Sum(4)
-	}
-	return both.Index(0, 0).ExpandDims(3), both.Index(0, 1).ExpandDims(3)
+	return g
 }
 
-// deviationSumsOp takes x and an optional factor [outer, n, inner], and a center [outer, 1, inner].
-// It takes both of deviationSums over each block of n, to give [2, outer, blocks, inner].
-type deviationSumsOp struct{}
-
-// summedBlocks cuts the middle axis into the work of a task or, for a column, of one lane.
-func summedBlocks(n, inner int) (blocks, size int) {
-	size = 32
-	if inner == 1 {
-		size = 8192
+// number returns which sum the element at a sample and a channel goes to, and group which statistic.
+func (g channelLayout) number(at kernel.Index) kernel.Value {
+	if g.overBatch {
+		return at[1]
 	}
-	return ceilDiv(n, size), size
+	return at[0].Mul(g.channels).Add(at[1])
 }
 
-func (deviationSumsOp) Define(in []*kiln.Tensor) []*kiln.Tensor {
-	x, center, factor := in[0], in[1], in[2]
-	deviation := x.Sub(center)
-	if factor == nil {
-		factor = deviation
+func (g channelLayout) group(at kernel.Index) kernel.Value { return g.number(at).Div(g.perGroup) }
+
+// count returns how many terms each sum has.
+func (g channelLayout) count(t kiln.DType) kernel.Value {
+	if g.overBatch {
+		return g.k.Param(g.samples * g.positions).Cast(t)
 	}
-	n := x.Dim(1)
-	blocks, size := summedBlocks(n, x.Dim(2))
-	size = min(size, n)
-	terms := kiln.Stack(0, factor.Cast(center.DType()), factor.Mul(deviation)).Pad(2, 0, blocks*size-n)
-	return []*kiln.Tensor{terms.Reshape(2, x.Dim(0), blocks, size, x.Dim(2)).Sum(3)}
+	return g.k.Param(g.positions).Cast(t)
 }
 
-func (deviationSumsOp) ReadsOnce(input int) bool { return input != 1 }
-
-func (deviationSumsOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
-	x, center, factor, sums := in[0], in[1], in[2], out[0]
-	outer, n, inner, computed := x.Dim(0), x.Dim(1), x.Dim(2), sums.DType()
-	blocks, size := summedBlocks(n, inner)
-	terms := func(at kernel.Index, i kernel.Value) []kernel.Value {
-		deviation := x.Load(at[0], i, at[2]).Cast(computed).Sub(center.Load(at[0], k.Int(0), at[2]))
-		f := deviation
-		if factor != nil {
-			f = factor.Load(at[0], i, at[2]).Cast(computed)
-		}
-		return []kernel.Value{f, f.Mul(deviation)}
+// sums adds up n terms over the positions, and perhaps the samples. The result is [n, numbers].
+func (g channelLayout) sums(t kiln.DType, n int, terms func(at kernel.Index) []kernel.Value) *kernel.Buffer {
+	if g.overBatch && g.positions < shortestSummedRow {
+		return g.sumsOfColumns(t, n, terms)
 	}
-	store := func(at kernel.Index, plain, weighted kernel.Value) {
-		sums.Store(plain, k.Int(0), at[0], at[1], at[2])
-		sums.Store(weighted, k.Int(1), at[0], at[1], at[2])
-	}
-	if inner == 1 {
-		k.RowsInRounds([]int{outer, blocks}, min(n, size), plainRounds, func(task kernel.Index) {
-			at := kernel.Index{task[0], task[1], k.Int(0)}
-			k.Block(n, size, task[1], func(start kernel.Value, extent int) {
-				both := k.Sums(extent, computed, 2, func(i kernel.Value) []kernel.Value { return terms(at, start.Add(i)) })
-				store(at, both[0], both[1])
-			})
+	k, blocks := g.k, ceilDiv(g.positions, summedRow)
+	partial := k.Temp(t, n, blocks, g.samples, g.channels)
+	k.RowsInRounds([]int{g.samples, g.channels, blocks}, min(g.positions, summedRow), plainRounds, func(task kernel.Index) {
+		k.Block(g.positions, summedRow, task[2], func(start kernel.Value, extent int) {
+			for i, sum := range k.Sums(extent, t, n, func(i kernel.Value) []kernel.Value { return terms(kernel.Index{task[0], task[1], start.Add(i)}) }) {
+				partial.Store(sum, k.Int(i), task[2], task[0], task[1])
+			}
 		})
-		return
-	}
-	k.Each([]int{outer, blocks, inner}, func(at kernel.Index) {
-		plain, weighted, first := k.Var(k.Const(computed, 0)), k.Var(k.Const(computed, 0)), at[1].Mul(size)
-		k.For(0, size, func(step kernel.Value) {
-			k.If(first.Add(step).Less(n), func() {
-				both := terms(at, first.Add(step))
-				plain.Set(plain.Get().Add(both[0]))
-				weighted.Set(weighted.Get().Add(both[1]))
-			})
-		})
-		store(at, plain.Get(), weighted.Get())
 	})
+	if g.overBatch {
+		return sumMiddle(k, partial.Reshape(n, blocks*g.samples, g.channels))
+	}
+	return sumMiddle(k, partial.Reshape(n, blocks, g.samples*g.channels))
+}
+
+// sumsOfColumns runs the lanes along whole samples, and along several if one is too short.
+func (g channelLayout) sumsOfColumns(t kiln.DType, n int, terms func(at kernel.Index) []kernel.Value) *kernel.Buffer {
+	k, width, together := g.k, g.channels*g.positions, 1
+	if width < shortestSummedRow {
+		together = shortestSummedRow
+	}
+	blocks := ceilDiv(g.samples, together*summedColumn)
+	partial := k.Temp(t, n, blocks, together*width)
+	k.Each(partial.Shape()[1:], func(at kernel.Index) {
+		sums, inRow := make([]*kernel.Var, n), at[1].Unravel(together, g.channels, g.positions)
+		for i := range sums {
+			sums[i] = k.Var(k.Const(t, 0))
+		}
+		k.For(0, summedColumn, func(step kernel.Value) {
+			sample := at[0].Mul(summedColumn).Add(step).Mul(together).Add(inRow[0])
+			k.If(sample.Less(g.samples), func() {
+				for i, term := range terms(kernel.Index{sample, inRow[1], inRow[2]}) {
+					sums[i].Set(sums[i].Get().Add(term))
+				}
+			})
+		})
+		for i, sum := range sums {
+			partial.Store(sum.Get(), k.Int(i), at[0], at[1])
+		}
+	})
+	columns := sumMiddle(k, partial.Reshape(n, blocks*together, width))
+	return sumMiddle(k, columns.Reshape(n*g.channels, g.positions, 1)).Reshape(n, g.channels)
+}
+
+// sumMiddle sums x [outer, n, inner] to [outer, inner]. A long sum is taken in parts, which rounds less.
+func sumMiddle(k *kernel.Builder, x *kernel.Buffer) *kernel.Buffer {
+	const longest = 256
+	outer, n, inner := x.Dim(0), x.Dim(1), x.Dim(2)
+	if n == 1 {
+		return x.Reshape(outer, inner)
+	}
+	return sumMiddle(k, sumInParts(k, x, ceilDiv(n, longest)))
 }

@@ -25,12 +25,46 @@ const (
 // suitsWinograd asks for enough channels and tiles to repay the transforms.
 func (c convolution) suitsWinograd() bool {
 	plain := func(a convAxis) bool { return a.taps == 3 && a.stride == 1 && a.dilation == 1 }
-	return len(c.axes) == 3 && plain(c.axes[1]) && plain(c.axes[2]) && c.groups == 1 && c.from.channelsLast &&
-		c.weights.DType() == kernel.F32 && min(c.from.channels, c.to.channels) >= winogradChannels/2 &&
+	least := winogradChannels / 2
+	if !c.from.channelsLast {
+		least += convLanes // and to repay turning the images round
+	}
+	return len(c.axes) == 3 && plain(c.axes[1]) && plain(c.axes[2]) && c.groups == 1 &&
+		c.weights.DType() == kernel.F32 && min(c.from.channels, c.to.channels) >= least &&
 		min(c.to.extents[1], c.to.extents[2]) > 1 && volume(c.to.extents) >= 2*winogradPlanes
 }
 
+// withChannelsLast runs launch on copies of the two images.
+func (c convolution) withChannelsLast(launch func(convolution)) {
+	k, from, to := c.k, c.from, c.to
+	for _, m := range []*convImage{&c.from, &c.to} {
+		m.Buffer, m.channelsLast = k.Temp(m.DType(), append(slices.Clone(m.extents), m.channels)...), true
+	}
+	swap := func(from, to *kernel.Buffer, rows, columns int) {
+		const side = 256
+		from, to = from.Reshape(from.Dim(0), columns, rows), to.Reshape(to.Dim(0), rows, columns)
+		k.Parallel([]int{to.Dim(0), ceilDiv(rows, side), ceilDiv(columns, side)}, func(task kernel.Index) {
+			c.inBlock(rows, side, task[1], func(rows convRange) {
+				c.inBlock(columns, side, task[2], func(columns convRange) {
+					k.Transposed(columns.count, rows.count,
+						func(j, i kernel.Value) kernel.Value {
+							return from.Load(task[0], columns.first.Add(j), rows.first.Add(i))
+						},
+						func(v, j, i kernel.Value) { to.Store(v, task[0], rows.first.Add(i), columns.first.Add(j)) })
+				})
+			})
+		})
+	}
+	swap(from.Buffer, c.from.Buffer, volume(from.extents[1:]), from.channels)
+	launch(c)
+	swap(c.to.Buffer, to.Buffer, to.channels, volume(to.extents[1:]))
+}
+
 func (c convolution) imagesByWinograd() {
+	if !c.from.channelsLast {
+		c.withChannelsLast(convolution.imagesByWinograd)
+		return
+	}
 	k, w := c.k, winograd{convolution: c, tiles: []int{c.to.extents[0], ceilDiv(c.to.extents[1], 2), ceilDiv(c.to.extents[2], 2)}}
 	w.block = evenBlock(volume(w.tiles), winogradTiles, 1)
 	grid := []int{ceilDiv(volume(w.tiles), w.block), ceilDiv(c.to.channels, winogradChannels)}

@@ -48,7 +48,7 @@ func badTarget(classes int) string {
 }
 
 func (crossEntropyOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
-	logits, targets, weights, shares := in[0], in[1], in[2], in[3]
+	logits, targets, weights, shares := alongRows(k, in[0], in[0].Shape()...), in[1], in[2], in[3]
 	classes, computed := logits.Dim(1), out[0].DType()
 	k.Rows(out[0].Shape(), classes, func(task kernel.Index) {
 		row, zero := task[0], k.Const(computed, 0)

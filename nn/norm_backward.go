@@ -84,6 +84,9 @@ func (normBackwardOp) ReadsOnce(input int) bool { return input == 5 }
 
 func (op normBackwardOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 	b := normBackward{k: k, normOperands: normOperandsOf(in), computed: op.computed}
+	for _, operand := range []**kernel.Buffer{&b.x, &b.gate, &b.dy} {
+		*operand = alongRows(k, *operand, b.dy.Shape()...)
+	}
 	var dWeight, dBias *kernel.Buffer
 	b.dx, b.dGate, dWeight, dBias = normGradsOf(op, out)
 	rounds := plainRounds

@@ -61,7 +61,7 @@ func sumColumns(k *kernel.Builder, shape []int, rounds int, computed kiln.DType,
 	columns := len(wanted) * groups * width
 	partial = partial.Reshape(runs.count, columns)
 	if parts := leastGPUColumns / (groups * width); k.OnGPU() && parts > 1 {
-		partial = sumInParts(k, partial, parts)
+		partial = sumInParts(k, partial.Reshape(1, runs.count, columns), parts).Reshape(parts, columns)
 	}
 	k.EachFold(kernel.Folds{
 		Shape: []int{len(wanted), groups * width}, N: partial.Dim(0), DType: computed,
@@ -107,16 +107,16 @@ func (r rowRuns) eachRow(k *kernel.Builder, run kernel.Value, visit func(row, ne
 	})
 }
 
-// sumInParts adds up the rows of x in several parts, to give that many rows.
+// sumInParts sums x [outer, n, inner] to [outer, parts, inner].
 func sumInParts(k *kernel.Builder, x *kernel.Buffer, parts int) *kernel.Buffer {
-	sums, partRows := k.Temp(x.DType(), parts, x.Dim(1)), ceilDiv(x.Dim(0), parts)
+	sums, partRows := k.Temp(x.DType(), x.Dim(0), parts, x.Dim(2)), ceilDiv(x.Dim(1), parts)
 	k.EachFold(kernel.Folds{
-		Shape: sums.Shape(), N: x.Dim(0), DType: x.DType(),
+		Shape: sums.Shape(), N: x.Dim(1), DType: x.DType(),
 		Span: func(at kernel.Index) (from, to kernel.Value) {
-			from = at[0].Mul(k.Param(partRows))
-			return from, from.Add(k.Param(partRows)).Min(k.Param(x.Dim(0)))
+			from = at[1].Mul(k.Param(partRows))
+			return from, from.Add(k.Param(partRows)).Min(k.Param(x.Dim(1)))
 		},
-		Term:  func(at kernel.Index, row kernel.Value) kernel.Value { return x.Load(row, at[1]) },
+		Term:  func(at kernel.Index, row kernel.Value) kernel.Value { return x.Load(at[0], row, at[2]) },
 		Store: func(sum kernel.Value, at kernel.Index) { sums.Store(sum, at...) },
 	})
 	return sums

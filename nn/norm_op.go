@@ -55,7 +55,8 @@ func (normOp) ReadsOnce(input int) bool { return input < 3 }
 // Kernel reads a row in its first pass and writes it in its last. Each prefetches for the other,
 // so that memory is kept busy in both directions.
 func (op normOp) Kernel(k *kernel.Builder, in, results []*kernel.Buffer) {
-	x, residual, gate, weight, bias := in[0], in[1], in[2], in[3], in[4]
+	shape, weight, bias := in[0].Shape(), in[3], in[4]
+	x, residual, gate := alongRows(k, in[0], shape...), alongRows(k, in[1], shape...), alongRows(k, in[2], shape...)
 	out := normResultsOf(op, results)
 	width, computed := x.Dim(2), out.invStd.DType()
 	rounds := plainRounds
@@ -88,7 +89,7 @@ func (op normOp) Kernel(k *kernel.Builder, in, results []*kernel.Buffer) {
 			out.mean.Store(mean, row, group)
 		}
 		out.y.Stream(kernel.Index{row, group, k.Int(0)}, width, func(i kernel.Value) {
-			for _, from := range in[:3] {
+			for _, from := range []*kernel.Buffer{x, residual, gate} {
 				from.Prefetch(row.Add(1), group, i)
 			}
 			v := u.again(i)

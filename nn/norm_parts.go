@@ -84,3 +84,17 @@ func keepRow(k *kernel.Builder, dtype kiln.DType, width int, compute func(i kern
 	}
 	return keptRow{dtype, width, first, strip.Load}
 }
+
+// alongRows reshapes an input, which may be nil, for a kernel whose lanes run along the last axis. If a
+// CPU would load those one by one, it is copied first, since a copy can turn whole squares of it.
+func alongRows(k *kernel.Builder, b *kernel.Buffer, shape ...int) *kernel.Buffer {
+	if b == nil {
+		return nil
+	}
+	if rows := b.Reshape(shape...); k.OnGPU() || rows.Contiguous(-1) {
+		return rows
+	}
+	temp := k.Temp(b.DType(), b.Shape()...)
+	k.Each(b.Shape(), func(at kernel.Index) { temp.Store(b.Load(at...), at...) })
+	return temp.Reshape(shape...)
+}
