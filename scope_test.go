@@ -13,7 +13,7 @@ func TestConcurrentUpdatesLoseNoWrite(t *testing.T) {
 	count := kiln.NewVar(vector(0))
 	add := func(s *kiln.Scope) *kiln.Tensor {
 		s.Set(count, s.Get(count).Add(1))
-		return nil
+		return s.Get(count)
 	}
 	compiled := kiln.Compile(add)
 	var all sync.WaitGroup

@@ -111,9 +111,9 @@ func (t *tableReader) read(r io.Reader) error {
 		record, err := records.Read()
 		var malformed *csv.ParseError
 		switch {
-		case err == io.EOF && t.rows == 0:
+		case errors.Is(err, io.EOF) && t.rows == 0:
 			return errors.New("the table has no rows")
-		case err == io.EOF:
+		case errors.Is(err, io.EOF):
 			t.misread, err = t.numbers.finish(t.Separator)
 			return err
 		case errors.As(err, &malformed):

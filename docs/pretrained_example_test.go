@@ -3,7 +3,6 @@ package docs_test
 import (
 	"encoding/json"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
@@ -37,7 +36,7 @@ func Example_serving() {
 				http.Error(w, err.Error(), http.StatusBadRequest)
 				return
 			}
-			io.WriteString(w, text)
+			fmt.Fprint(w, text)
 			http.NewResponseController(w).Flush()
 		}
 	})

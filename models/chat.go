@@ -61,6 +61,12 @@ func (m *LanguageModel) generateText(ctx context.Context, s *kiln.Scope, o Gener
 	}
 }
 
+// HasChatTemplate reports whether the model says how a conversation is written, as instruction-tuned ones do.
+func (m *LanguageModel) HasChatTemplate() bool {
+	_, _, err := m.text.chatTemplate()
+	return err == nil
+}
+
 // EncodeChat returns the ids of a conversation, as the model's chat template writes it. They end by
 // opening the assistant's turn, unless the last message is the assistant's, as it is in training data.
 // A special token that a message spells out gets that token's id.
@@ -105,27 +111,28 @@ func (t *textFiles) renderChat(messages []Message) (string, error) {
 
 // chatTemplate returns the template, and the special tokens that it may name, such as bos_token.
 func (t *textFiles) chatTemplate() (source string, tokens map[string]any, err error) {
-	var config map[string]any
+	tokens = map[string]any{}
 	if text := t.files[tokenizerConfigFile]; text != nil {
-		if err := json.Unmarshal(text, &config); err != nil {
+		_, config, err := parseObject(text)
+		if err != nil {
 			return "", nil, fmt.Errorf("%s: %w", tokenizerConfigFile, err)
 		}
-	}
-	tokens = map[string]any{}
-	for key, value := range config {
-		if added, ok := value.(map[string]any); ok {
-			value = added["content"]
+		for key, raw := range config {
+			// A token is a string, or an object that has one.
+			var value struct{ Content string }
+			switch isText := json.Unmarshal(raw, &value.Content) == nil || json.Unmarshal(raw, &value) == nil; {
+			case isText && key == "chat_template":
+				source = value.Content
+			case isText && strings.HasSuffix(key, "_token"):
+				tokens[key] = value.Content
+			}
 		}
-		if token, ok := value.(string); ok && strings.HasSuffix(key, "_token") {
-			tokens[key] = token
-		}
 	}
-	source, _ = config["chat_template"].(string)
 	if text := t.files[chatTemplateFile]; text != nil {
-		source = string(text)
+		source = strings.TrimPrefix(string(text), "\ufeff")
 	}
 	if source == "" {
 		return "", nil, ErrNoChatTemplate
 	}
-	return source, tokens, nil
+	return strings.ReplaceAll(source, "\r\n", "\n"), tokens, nil // as Python's Jinja does
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/kiln/kiln"
@@ -43,7 +44,7 @@ const indentedTemplate = `{{ bos_token }}{% for m in messages %}
 `
 
 func TestChatFollowsTheTemplate(t *testing.T) {
-	model, ctx, o := withTemplate(t, indentedTemplate), t.Context(), models.GenerateOptions{MaxTokens: 6}
+	model, ctx, o := withTemplate(t, strings.ReplaceAll(indentedTemplate, "\n", "\r\n")), t.Context(), models.GenerateOptions{MaxTokens: 6}
 	tokenizer, err := model.Tokenizer(ctx)
 	golden.Must(t, err)
 	messages := []models.Message{{Role: "user", Content: " Hi {{ "}, {Role: "assistant", Content: "Yes"}}

@@ -48,11 +48,9 @@ func generateCommand(m *machine) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			ids := codec.Encode(prompt)
-			if chat {
-				if ids, err = model.EncodeChat(cmd.Context(), []models.Message{{Role: "user", Content: prompt}}); err != nil {
-					return fmt.Errorf("--chat: %w", err)
-				}
+			ids, err := promptIDs(cmd, model, codec, prompt, chat)
+			if err != nil {
+				return err
 			}
 			if o.Stop = append([]int32{}, o.Stop...); !ignoreStop {
 				o.Stop = append(o.Stop, model.StopTokens()...)
@@ -84,6 +82,17 @@ func generateCommand(m *machine) *cobra.Command {
 	cobra.CheckErr(cmd.MarkFlagRequired("prompt"))
 	source.addTo(cmd)
 	return cmd
+}
+
+// promptIDs encodes a prompt. A model that expects a conversation often ends a bare text at once, so it gets a note.
+func promptIDs(cmd *cobra.Command, model *models.LanguageModel, codec lm.Codec, prompt string, chat bool) ([]int32, error) {
+	if chat {
+		return model.EncodeChat(cmd.Context(), []models.Message{{Role: "user", Content: prompt}})
+	}
+	if model.HasChatTemplate() {
+		fmt.Fprintln(cmd.ErrOrStderr(), "this model is made for conversation; to have it answer, add --chat")
+	}
+	return codec.Encode(prompt), nil
 }
 
 func isTerminal(w io.Writer) bool {
