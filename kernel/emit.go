@@ -30,6 +30,7 @@ type launch struct {
 	literals                   map[literal]*ir.Instr
 
 	probe       *probe
+	splitsF32   bool             // see Group
 	tileScratch [F64 + 1]*Buffer // by type
 
 	prefetching bool               // loads and stores are built only for their addresses

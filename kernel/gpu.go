@@ -24,6 +24,10 @@ type Group struct {
 	// ThreadLanes, a power of two, asks for that many consecutive lanes in each
 	// thread, so that it loads them at once. A device may grant fewer: see Lanes.
 	ThreadLanes int
+	// SplitF32 lets tensor cores take the products of F32 tiles, with each factor
+	// split in two parts of 11 bits. A product's relative error is then up to 2^-21,
+	// and an infinite factor gives NaN.
+	SplitF32 bool
 }
 
 // Groups is Parallel for a GPU. Body is run by each subgroup of a task, with
@@ -37,6 +41,7 @@ func (k *Builder) Groups(g Group, body func(task Index, subgroup Value)) {
 	k.withThreadLanes(max(g.ThreadLanes, 1), func() {
 		k.Parallel(g.Grid, func(task Index) {
 			k.kernel.Subgroups = g.Subgroups
+			k.splitsF32 = g.SplitF32 && k.HasTensorCores()
 			body(task, k.subgroup())
 			if k.kernel.LocalBytes > k.SharedBytes() {
 				panic(k.misuse("a group needs %d bytes of shared memory, and the device has %d", k.kernel.LocalBytes, k.SharedBytes()))

@@ -14,6 +14,7 @@ type Matrix struct {
 	rows, columns int
 	at            func(i, j Value) Index
 	height, width []Value // each limits the rows, or the columns, that exist
+	swizzled      bool    // see index
 }
 
 // Matrix returns the matrix whose element (i, j) is the buffer's at(i, j).
@@ -34,12 +35,12 @@ func (m Matrix) Rearrange(rows, columns int, place func(i, j Value) (row, column
 	if m.height != nil {
 		panic(m.buffer.k.misuse("a clipped matrix cannot be rearranged"))
 	}
-	return m.buffer.Matrix(rows, columns, func(i, j Value) Index { return m.at(place(i, j)) })
+	return Matrix{buffer: m.buffer, rows: rows, columns: columns, at: func(i, j Value) Index { return m.at(place(i, j)) }, swizzled: m.swizzled}
 }
 
 // T returns the transpose.
 func (m Matrix) T() Matrix {
-	return Matrix{m.buffer, m.columns, m.rows, func(i, j Value) Index { return m.at(j, i) }, m.width, m.height}
+	return Matrix{m.buffer, m.columns, m.rows, func(i, j Value) Index { return m.at(j, i) }, m.width, m.height, m.swizzled}
 }
 
 // Slice returns the part whose first element is at the indices (top, left).
@@ -51,7 +52,7 @@ func (m Matrix) Slice(top, left Operand, rows, columns int) Matrix {
 		return rest
 	}
 	at := func(i, j Value) Index { return m.at(i.Add(top), j.Add(left)) }
-	return Matrix{m.buffer, rows, columns, at, remaining(m.height, top), remaining(m.width, left)}
+	return Matrix{m.buffer, rows, columns, at, remaining(m.height, top), remaining(m.width, left), m.swizzled}
 }
 
 // Clip returns the matrix with only so many rows and columns in its buffer.
@@ -86,20 +87,34 @@ func (v Value) below(limit Value) Value {
 	return holds
 }
 
+// swizzleColumns is the last extent of a swizzled buffer, whose elements have 16 bits.
+const swizzleColumns = 64
+
+// index returns an element's position in the buffer. If that is swizzled, each of
+// eight rows has its pieces in another order, so that a column meets every bank.
+func (m Matrix) index(i, j Value) Index {
+	at := m.at(i, j)
+	if last := len(at) - 1; m.swizzled {
+		piece, rest := at[last].divMod(m.buffer.k.Int(8))
+		at[last] = piece.indexOp(ir.Xor, at[last-1].Mod(8), span{0, 7}).Mul(8).Add(rest)
+	}
+	return at
+}
+
 // Load returns an element.
 func (m Matrix) Load(i, j Value) Value {
 	k, inside := m.buffer.k, m.has(i, j)
 	if proved, ok := inside.decided(); ok && proved {
-		return m.buffer.Load(m.at(i, j)...)
+		return m.buffer.Load(m.index(i, j)...)
 	}
 	result := k.Var(k.Const(m.buffer.dtype, 0))
-	k.If(inside, func() { result.Set(m.buffer.Load(m.at(i, j)...)) })
+	k.If(inside, func() { result.Set(m.buffer.Load(m.index(i, j)...)) })
 	return result.Get()
 }
 
 // Store sets an element.
 func (m Matrix) Store(v, i, j Value) {
-	m.buffer.k.If(m.has(i, j), func() { m.buffer.Store(v, m.at(i, j)...) })
+	m.buffer.k.If(m.has(i, j), func() { m.buffer.Store(v, m.index(i, j)...) })
 }
 
 // pieceBytes is the most that a thread moves at once.
@@ -117,14 +132,11 @@ type piece struct {
 // which must reach the address unchanged.
 func (m Matrix) piece(i, j Value, n int, storing bool) (p piece, ok bool) {
 	b, k := m.buffer, m.buffer.k
-	whole := func(a *affine) bool {
-		return a.offset%int64(n) == 0 && !slices.ContainsFunc(a.terms, func(t term) bool { return t.times%int64(n) != 0 })
-	}
 	along := k.pinned(&ir.Instr{Op: ir.Const, Type: ir.Int})
 	extra := variable(along, span{0, int64(n - 1)})
 	inside, last := m.has(i, j), j.Add(n-1)
 	for _, limit := range m.width {
-		if proved, decided := last.Less(limit).decided(); (!decided || !proved) && !whole(limit.sum.plus(j.sum, -1)) {
+		if proved, decided := last.Less(limit).decided(); (!decided || !proved) && !limit.sum.plus(j.sum, -1).isMultipleOf(int64(n)) {
 			return p, false
 		}
 	}
@@ -136,14 +148,14 @@ func (m Matrix) piece(i, j Value, n int, storing bool) (p piece, ok bool) {
 	column := j.Add(k.index(extra))
 	k.masked(p.present, m.has(i, column).facts, func() {
 		var found *probe
-		trace := func() { found = b.trace(m.at(i, column), storing) }
+		trace := func() { found = b.trace(m.index(i, column), storing) }
 		// A hook that checks values must not be run on the stand-in that is stored.
 		if k.unreached(trace); found == nil {
 			return
 		}
 		trace()
 		first := found.flat.plus(extra, -1)
-		if ok = whole(first) && !slices.ContainsFunc(first.terms, func(t term) bool { return dependsOn(t.in, along) }); ok {
+		if ok = first.isMultipleOf(int64(n)) && !slices.ContainsFunc(first.terms, func(t term) bool { return dependsOn(t.in, along) }); ok {
 			first.span = found.flat.span
 			p.memory, p.address = found.memory, k.addressIn(found.memory, first)
 		}

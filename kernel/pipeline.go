@@ -1,5 +1,10 @@
 package kernel
 
+import (
+	"github.com/kiln/kiln/internal/ints"
+	"github.com/kiln/kiln/internal/ir"
+)
+
 // Pipeline is a loop in a task of Groups that copies the inputs of later steps
 // to shared memory while it works on the present one. If they do not fit there,
 // it reads them where they are. Declare its inputs, then Start it, then Run it.
@@ -32,18 +37,34 @@ func (k *Builder) NewPipeline(steps Value, reserved int) *Pipeline {
 	return &Pipeline{k: k, steps: steps, free: k.SharedBytes() - reserved}
 }
 
-// rowPadding keeps the rows of a matrix in different banks of shared memory.
-const rowPadding = 16
+// paddedColumns keeps the rows of a matrix in different banks of shared memory.
+func paddedColumns(t DType, rows, columns int) int {
+	if rows == 1 {
+		return columns
+	}
+	return columns + pieceBytes/t.Size()
+}
 
 // SharedSize returns how many bytes a Pipeline needs to hold count matrices.
 func SharedSize(t DType, count, rows, columns int) int {
-	return (count*rows*(columns*t.Size()+rowPadding) + 63) &^ 63
+	return (count*rows*paddedColumns(t, rows, columns)*t.Size() + 63) &^ 63
 }
 
 func (p *Pipeline) shared(t DType, count, rows, columns int) func(which Value) Matrix {
+	k := p.k
 	p.free -= SharedSize(t, count, rows, columns)
-	b := p.k.Local(t, count, rows, columns+rowPadding/t.Size())
-	return func(which Value) Matrix { return b.Plane(which).Slice(0, 0, rows, columns) }
+	if !k.packs(t) || rows%swizzleColumns != 0 || columns%swizzleColumns != 0 {
+		b := k.Local(t, count, rows, paddedColumns(t, rows, columns))
+		return func(which Value) Matrix { return b.Plane(which).Slice(0, 0, rows, columns) }
+	}
+	// So many rows save more in padding than the alignment can cost.
+	k.kernel.LocalBytes = ints.CeilDiv(k.kernel.LocalBytes, ir.SwizzleBytes) * ir.SwizzleBytes
+	b := k.Local(t, count, columns/swizzleColumns, rows, swizzleColumns)
+	return func(which Value) Matrix {
+		m := b.Matrix(rows, columns, func(i, j Value) Index { return Index{which, j.Div(swizzleColumns), i, j.Mod(swizzleColumns)} })
+		m.swizzled = true
+		return m
+	}
 }
 
 // Matrix allocates a matrix in shared memory, for the task's own use.

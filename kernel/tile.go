@@ -184,11 +184,18 @@ func (t *Tile) Store(to Matrix) {
 		panic(k.misuse("a %d×%d tile cannot be stored to a %d×%d matrix", t.rows(), t.columns(), to.rows, to.columns))
 	}
 	if !k.packs(dtype) || t.dtype != F32 {
-		t.Each(func(e Element) { to.Store(t.At(e), e.Row, e.Column) })
+		t.EachPair(func(left, right Element) { t.storePair(to, left, right) })
 		return
 	}
 	t.eachSquare(func(top, left int) {
-		for block, word := range t.words(top, left, dtype) {
+		words := t.words(top, left, dtype)
+		if k.HasTeams() && k.block.mask == nil {
+			if p, op, ok := to.lines(top, left, false, ir.StoreBlocks, ir.StoreBlocksTransposed); ok {
+				k.move(op, ir.Void, p, k.join(words))
+				return
+			}
+		}
+		for block, word := range words {
 			e := k.element(top, left, block, 0)
 			if p, ok := to.piece(e.Row, e.Column, 2, true); ok {
 				k.move(ir.ScatterWords, ir.Void, p, word)
@@ -199,4 +206,16 @@ func (t *Tile) Store(to Matrix) {
 			}
 		}
 	})
+}
+
+func (t *Tile) storePair(to Matrix, left, right Element) {
+	k, a, b := t.k, t.At(left), t.At(right)
+	if k.HasTensorCores() && t.dtype == F32 && to.buffer.dtype == F32 {
+		if p, ok := to.piece(left.Row, left.Column, 2, true); ok {
+			k.move(ir.ScatterPair, ir.Void, p, k.join([4]*ir.Instr{a.in, b.in, a.in, b.in}))
+			return
+		}
+	}
+	to.Store(a, left.Row, left.Column)
+	to.Store(b, right.Row, right.Column)
 }

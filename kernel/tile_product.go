@@ -5,6 +5,7 @@ import "github.com/kiln/kiln/internal/ir"
 // Factor is a [Matrix] or a *[Tile].
 type Factor interface {
 	Extents() (rows, columns int)
+	element(e Element) Value
 	// words returns a square of elements as tensor cores take them, in type t.
 	words(top, left int, t DType) [4]*ir.Instr
 }
@@ -16,17 +17,25 @@ type Factor interface {
 // at odd multiples of 16 bytes. All other products are in the tile's own type.
 func (t *Tile) AddProduct(a Factor, b Matrix) {
 	k := t.k
-	k.requireGroup("AddProduct")
-	if rows, depth := a.Extents(); rows != t.rows() || depth != b.rows || b.columns != t.columns() || depth%TileSide != 0 {
-		panic(k.misuse("a %d×%d tile cannot sum the product of %d×%d and %d×%d, whose extents must also be multiples of %d",
-			t.rows(), t.columns(), rows, depth, b.rows, b.columns, TileSide))
-	}
-	if k.packs(b.buffer.dtype) && t.dtype == F32 {
+	t.checkProduct(a, b)
+	m, inMemory := a.(Matrix)
+	switch {
+	case k.packs(b.buffer.dtype) && t.dtype == F32:
 		t.addOnTensorCores(a, b)
-	} else if m, ok := a.(Matrix); ok {
+	case k.splitsF32 && t.dtype == F32:
+		t.addInParts(a, b)
+	case inMemory:
 		t.addByElements(m, b)
-	} else {
+	default:
 		t.addThroughLocal(a.(*Tile), b)
+	}
+}
+
+func (t *Tile) checkProduct(a Factor, b Matrix) {
+	t.k.requireGroup("AddProduct")
+	if rows, depth := a.Extents(); rows != t.rows() || depth != b.rows || b.columns != t.columns() || depth%TileSide != 0 {
+		panic(t.k.misuse("a %d×%d tile cannot sum the product of %d×%d and %d×%d, whose extents must also be multiples of %d",
+			t.rows(), t.columns(), rows, depth, b.rows, b.columns, TileSide))
 	}
 }
 
@@ -84,19 +93,26 @@ func (m Matrix) loadBlocks(top, left int, t DType, across bool) *ir.Instr {
 	if m.buffer.dtype != t {
 		return nil
 	}
+	if p, op, ok := m.lines(top, left, across, ir.LoadBlocks, ir.LoadBlocksTransposed); ok {
+		return m.buffer.k.move(op, ir.Quad, p)
+	}
+	return nil
+}
+
+// lines gives each lane a row, or else a column, of one of a square's blocks, if
+// those are pieces of Local memory. It also chooses the op that moves them.
+func (m Matrix) lines(top, left int, across bool, byRows, byColumns ir.Op) (p piece, op ir.Op, ok bool) {
 	k := m.buffer.k
 	line, i, j := k.Lane().And(7), k.Lane().Div(8).And(1), k.Lane().Div(16)
 	if across {
 		i, j = j, i
 	}
 	i, j = i.Mul(8).Add(top*TileSide), j.Mul(8).Add(left*TileSide)
-	if p, ok := m.piece(i.Add(line), j, 8, false); ok && p.memory.Local && p.present == nil {
-		return k.move(ir.LoadBlocks, ir.Quad, p)
+	if p, ok := m.piece(i.Add(line), j, 8, byRows.HasEffect()); ok && p.memory.Local && p.present == nil {
+		return p, byRows, true
 	}
-	if p, ok := m.T().piece(j.Add(line), i, 8, false); ok && p.memory.Local && p.present == nil {
-		return k.move(ir.LoadBlocksTransposed, ir.Quad, p)
-	}
-	return nil
+	p, ok = m.T().piece(j.Add(line), i, 8, byRows.HasEffect())
+	return p, byColumns, ok && p.memory.Local && p.present == nil
 }
 
 func (t *Tile) addOnTensorCores(a Factor, b Matrix) {

@@ -1,10 +1,6 @@
 package ssm
 
-import (
-	"math"
-
-	"github.com/kiln/kiln/kernel"
-)
+import "github.com/kiln/kiln/kernel"
 
 // The schedule for GPUs, in the notation of ssd_chunk.go, except that a state
 // is [P, N]. A first launch finds the decays. A scan then takes each head
@@ -13,6 +9,10 @@ import (
 // after which the chunks are independent of one another.
 
 const side = kernel.TileSide
+
+// processors is how many a large GPU has, each of which holds eight subgroups of
+// these launches. Asking the device would make results depend on it.
+const processors, residentSubgroups = 132, 8
 
 // gpuPlan is how the launches divide their work.
 type gpuPlan struct {
@@ -25,7 +25,8 @@ type gpuPlan struct {
 
 	dtype, operand          kernel.DType // of sums, and of the factors of products
 	chunk, chunks           int          // L, and how many cover T
-	strip, strips           int          // a scan takes P in strips, each with a task of its own
+	strip, strips           int          // P is taken in strips
+	slice, slices           int          // and N, by the backward pass's last launch, in slices
 	paddedWidth, paddedSize int
 	decays                  *kernel.Buffer // [B·chunks, H, decay rows, L]
 }
@@ -38,11 +39,15 @@ func (op ssdOp) suitsGPU(k *kernel.Builder, in ssdOperands[kernel.Buffer]) bool 
 
 // planGPU makes a plan and finds the decays.
 func (op ssdOp) planGPU(k *kernel.Builder, in ssdOperands[kernel.Buffer]) *gpuPlan {
-	const widestStrip = 4 * side
+	const widestStrip, widestSlice = 4 * side, 8 * side
 	p := &gpuPlan{ssdSizes: ssdSizesOf(in.x.Shape(), in.b.Shape()), k: k, in: in, rank: op.rank, dtype: stateDType(in.x.DType())}
 	p.strips = ceilDiv(p.width, widestStrip)
 	p.strip = ceilDiv(p.width, p.strips*side) * side
-	p.paddedWidth, p.paddedSize = p.strips*p.strip, ceilDiv(p.size, 2*side)*2*side
+	if p.slices = ceilDiv(p.size, widestSlice); in.perHead() {
+		p.slices = 1
+	}
+	p.slice = ceilDiv(p.size, p.slices*2*side) * 2 * side
+	p.paddedWidth, p.paddedSize = p.strips*p.strip, p.slices*p.slice
 	p.operand, p.chunk = p.dtype, 2*side
 	if t := in.x.DType(); k.HasTensorCores() && t != p.dtype && in.b.DType() == t && in.c.DType() == t {
 		for _, chunk := range []int{2 * side, 4 * side} {
@@ -63,9 +68,29 @@ func (op ssdOp) planGPU(k *kernel.Builder, in ssdOperands[kernel.Buffer]) *gpuPl
 // chip. Tensor cores are not worth feeding from anywhere else.
 func (p *gpuPlan) leastSharedBytes(operand kernel.DType, chunk int) int {
 	const vectors = 16 // the decays, and the backward pass's partial sums
-	return kernel.SharedSize(operand, 2, chunk, p.paddedSize) + kernel.SharedSize(operand, 2, chunk, p.paddedWidth) +
-		kernel.SharedSize(operand, 2, p.paddedWidth/8, 8*p.paddedSize) + kernel.SharedSize(operand, 1, chunk, chunk) +
-		kernel.SharedSize(p.dtype, vectors, 1, chunk) + p.headKeysBytes(operand, chunk)
+	width := p.backwardWidth()
+	keysAndStates := max(kernel.SharedSize(operand, 2, chunk, p.paddedSize), // in a scan
+		kernel.SharedSize(operand, 2, chunk, p.slice)+kernel.SharedSize(operand, 2, 1, width*p.slice))
+	return keysAndStates + kernel.SharedSize(operand, 2, chunk, width) + kernel.SharedSize(operand, 1, chunk, chunk) +
+		kernel.SharedSize(p.dtype, vectors/2, 2, chunk) + p.headKeysBytes(operand, chunk)
+}
+
+// launch is Groups for tasks that multiply tiles.
+func (p *gpuPlan) launch(grid []int, subgroups int, body func(at kernel.Index, subgroup kernel.Value)) {
+	p.k.Groups(kernel.Group{Grid: grid, Subgroups: subgroups, SplitF32: true}, body)
+}
+
+// count returns n >= 1 as a parameter that gives the same code even if it is 1.
+func (p *gpuPlan) count(n int) kernel.Value { return p.k.Param(n - 1).Add(1) }
+
+// optionalTemp returns room for count things, if there are any, whose code does not depend on that.
+func (p *gpuPlan) optionalTemp(count int, shape ...int) *kernel.Buffer {
+	return p.k.Temp(p.dtype, append([]int{max(count, 2)}, shape...)...)
+}
+
+// inTemp proves an index to be within the first axis of a buffer.
+func (p *gpuPlan) inTemp(b *kernel.Buffer, i kernel.Value) kernel.Value {
+	return below(i, p.k.Param(b.Dim(0)))
 }
 
 func (p *gpuPlan) onTensorCores() bool { return p.operand != p.dtype }
@@ -126,103 +151,14 @@ func (p *gpuPlan) newStates() *kernel.Buffer {
 	return p.k.Temp(p.operand, p.allChunks(), p.heads, p.paddedWidth/8, 8*p.paddedSize)
 }
 
-// unblocked returns the state that a plane of newStates holds.
-func (p *gpuPlan) unblocked(plane kernel.Matrix) kernel.Matrix {
-	return plane.Rearrange(p.paddedWidth, p.paddedSize, func(i, j kernel.Value) (row, column kernel.Value) {
-		return i.Div(8), j.Div(8).Mul(64).Add(i.Mod(8).Mul(8)).Add(j.Mod(8))
+// unblocked returns the state whose blocks a matrix holds, row by row.
+func unblocked(blocks kernel.Matrix, width, size int) kernel.Matrix {
+	rows, _ := blocks.Extents()
+	return blocks.Rearrange(width, size, func(i, j kernel.Value) (row, column kernel.Value) {
+		row, column = i.Div(8), j.Div(8).Mul(64).Add(i.Mod(8).Mul(8)).Add(j.Mod(8))
+		if rows == 1 {
+			return row.Mul(0), row.Mul(8 * size).Add(column)
+		}
+		return row, column
 	})
-}
-
-// decayRow names the vectors that are found for each chunk of each head.
-type decayRow int
-
-const (
-	rowE decayRow = iota
-	rowF
-	rowW
-	rowDt
-	// The running sum of a is held in two parts. The coarse one is exact, so that
-	// nothing cancels in a difference of two sums.
-	rowCoarse
-	rowFine
-	rowOwnDt // only if there is one
-)
-
-func (p *gpuPlan) findDecays() {
-	k := p.k
-	rows := int(rowOwnDt)
-	if p.in.ownDt != nil {
-		rows++
-	}
-	p.decays = k.Temp(p.dtype, p.allChunks(), p.heads, rows, p.chunk)
-	k.Parallel([]int{p.allChunks(), p.heads}, func(at kernel.Index) {
-		c, head := p.time().chunkNumber(at[0]), at[1]
-		var coarse, fine []kernel.Value
-		for i := 0; i < p.chunk; i += k.Lanes() {
-			// A reset becomes a finite decay that no later growth can undo.
-			const grain = 0x1p-10
-			a := k.Const(p.dtype, 3*math.Log(leastDecay(p.dtype))).Max(p.column(p.in.logDecay, c, head).Load(k.Lane().Add(i), k.Int(0)).Cast(p.dtype))
-			rounded := a.Mul(1 / grain).Round().Mul(grain)
-			coarse, fine = append(coarse, rounded), append(fine, a.Sub(rounded))
-		}
-		allCoarse, allFine := runningSums(k, coarse), runningSums(k, fine)
-		for n := range coarse {
-			i := k.Lane().Add(n * k.Lanes())
-			dt := p.column(p.in.dt, c, head).Load(i, k.Int(0)).Cast(p.dtype)
-			e, f := decayOf(coarse[n].Add(fine[n])), decayOf(allCoarse.Sub(coarse[n]).Add(allFine.Sub(fine[n])))
-			if p.onTensorCores() { // 16 bits would not show the difference
-				coarse[n] = coarse[n].Add(fine[n])
-			}
-			for row, v := range [...]kernel.Value{rowE: e, rowF: f, rowW: f.Mul(dt), rowDt: dt, rowCoarse: coarse[n], rowFine: fine[n]} {
-				p.decays.Store(v, at[0], head, k.Int(row), i)
-			}
-			if p.in.ownDt != nil {
-				p.decays.Store(p.column(p.in.ownDt, c, head).Load(i, k.Int(0)), at[0], head, k.Int(int(rowOwnDt)), i)
-			}
-		}
-	})
-}
-
-// column returns a chunk of one head of a [B, T, H] buffer, filled with zeros.
-func (p *gpuPlan) column(b *kernel.Buffer, c gpuChunk, head kernel.Value) kernel.Matrix {
-	return b.Matrix(p.chunk, 1, func(i, _ kernel.Value) kernel.Index {
-		return kernel.Index{c.sequence, c.start.Add(i), head}
-	}).Clip(c.tokens, 1)
-}
-
-// runningSums replaces the lanes of consecutive vectors with their running
-// sums, and returns the total.
-func runningSums(k *kernel.Builder, vectors []kernel.Value) kernel.Value {
-	total := k.Const(vectors[0].DType(), 0)
-	for n, sum := range vectors {
-		stretch := sum
-		for distance := 1; distance < k.Lanes(); distance *= 2 {
-			other := stretch.Exchange(distance)
-			sum, stretch = k.Lane().And(distance).Equal(0).Select(sum, sum.Add(other)), stretch.Add(other)
-		}
-		vectors[n], total = total.Add(sum), total.Add(stretch)
-	}
-	return total
-}
-
-// gpuDecays is the decay rows of one chunk of one head.
-type gpuDecays struct {
-	*gpuPlan
-	vectors kernel.Matrix
-}
-
-func (d gpuDecays) at(row decayRow, i kernel.Value) kernel.Value {
-	return d.vectors.Load(d.k.Int(int(row)), i)
-}
-
-// whole returns the decay from h to h'.
-func (d gpuDecays) whole() kernel.Value { return d.at(rowE, d.k.Int(d.chunk-1)) }
-
-// lambda returns Λ[i,j].
-func (d gpuDecays) lambda(i, j kernel.Value) kernel.Value {
-	gap := d.at(rowCoarse, i).Sub(d.at(rowCoarse, j))
-	if d.onTensorCores() {
-		return j.LessEqual(i).Select(gap.RoughExp(), 0)
-	}
-	return j.LessEqual(i).Select(decayOf(gap.Add(d.at(rowFine, i).Sub(d.at(rowFine, j)))), 0)
 }

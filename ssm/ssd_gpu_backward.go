@@ -2,19 +2,22 @@ package ssm
 
 import (
 	"cmp"
+	"math"
 
 	"github.com/kiln/kiln/kernel"
 )
 
 // gpuBackward is the launch that finds all gradients but dx and dh. A task takes
-// one chunk through the heads of a group, and keeps dB and dC in registers.
+// one chunk through the heads of a group, strip by strip, and keeps a slice of dB
+// and dC in registers. The other gradients are sums over the strips and slices.
 type gpuBackward struct {
 	*gpuPlan
 	dy               *kernel.Buffer
-	grad             ssdOperands[kernel.Buffer] // b, c and d are partial sums
+	wanted, grad     ssdOperands[kernel.Buffer] // the second has partial sums in place of some
 	states, dStates  *kernel.Buffer             // h and dh' of every chunk, if they are needed
 	dBiases          *kernel.Buffer             // [B·chunks, H, 2·R, N]: partial sums, for B and then for C
 	parts, taskHeads int                        // a group's heads are dealt to this many tasks
+	stepWidth, steps int                        // of a head
 }
 
 func (p *gpuPlan) backward(dy, dState *kernel.Buffer, wanted ssdOperands[kernel.Buffer]) {
@@ -26,7 +29,7 @@ func (p *gpuPlan) backward(dy, dState *kernel.Buffer, wanted ssdOperands[kernel.
 		p.storeGradientsOfKeys(ofHeads.b, ofHeads.c, keyBuffersOf(wanted))
 		return
 	}
-	b := &gpuBackward{gpuPlan: p, dy: dy, grad: wanted}
+	b := &gpuBackward{gpuPlan: p, dy: dy, wanted: wanted, grad: wanted, stepWidth: p.backwardWidth(), steps: p.paddedWidth / p.backwardWidth()}
 	if cmp.Or(wanted.c, wanted.logDecay) != nil {
 		b.states = p.newStates()
 	}
@@ -41,39 +44,68 @@ func (p *gpuPlan) backward(dy, dState *kernel.Buffer, wanted ssdOperands[kernel.
 		out: wanted.x, last: wanted.state, states: b.dStates,
 	})
 	if cmp.Or(b.states, b.dStates, wanted.d, wanted.ownDt) != nil {
-		b.launch(wanted)
+		b.findGradients()
 	}
 }
 
-func (b *gpuBackward) launch(wanted ssdOperands[kernel.Buffer]) {
-	const enoughTasks = 128
-	k, units := b.k, b.allChunks()*b.groups
-	b.taskHeads = ceilDiv(b.headsPerGroup(), max(enoughTasks/units, 1))
-	b.parts = ceilDiv(b.headsPerGroup(), b.taskHeads)
-	partial := func(sum *kernel.Buffer, shape ...int) *kernel.Buffer {
+// backwardWidth returns how much of a head one step of a task takes.
+func (p *gpuPlan) backwardWidth() int {
+	if p.in.perHead() {
+		return p.paddedWidth
+	}
+	return p.strip
+}
+
+// dealHeads finds the division of a group's heads with which the last task ends soonest.
+func (b *gpuBackward) dealHeads(units int) {
+	const overhead = 3 // of a task, in steps
+	best := math.MaxInt
+	for heads := b.headsPerGroup(); heads > 0; heads-- {
+		parts := ceilDiv(b.headsPerGroup(), heads)
+		if time := ceilDiv(units*parts, processors) * (heads*b.steps + overhead); time < best-best/16 {
+			best, b.parts, b.taskHeads = time, parts, heads
+		}
+	}
+}
+
+func (b *gpuBackward) findGradients() {
+	k, wanted, units := b.k, b.wanted, b.allChunks()*b.groups
+	b.dealHeads(units * b.slices)
+	partial := func(sum *kernel.Buffer, count int, shape ...int) *kernel.Buffer {
 		if sum == nil {
 			return nil
 		}
-		return k.Temp(b.dtype, shape...)
+		return b.optionalTemp(count, shape...)
 	}
-	b.grad.b = partial(wanted.b, units*b.parts, b.chunk, b.paddedSize)
-	b.grad.c = partial(wanted.c, units*b.parts, b.chunk, b.paddedSize)
-	b.grad.d = partial(wanted.d, b.allChunks(), b.heads)
+	keyParts := units * b.parts * min(b.parts-1, 1)
+	b.grad.b, b.grad.c = partial(wanted.b, keyParts, b.chunk, b.paddedSize), partial(wanted.c, keyParts, b.chunk, b.paddedSize)
+	b.grad.d = partial(wanted.d, b.allChunks(), b.heads*b.steps)
 	b.dBiases = partial(wanted.bBias, b.allChunks(), b.heads, 2*b.rank, b.paddedSize)
+	pieces := b.steps * b.slices
+	if pieces > 1 {
+		for _, grad := range []**kernel.Buffer{&b.grad.dt, &b.grad.logDecay, &b.grad.ownDt} {
+			*grad = partial(*grad, b.batch, b.length, b.heads*pieces)
+		}
+	}
 
-	k.Groups(kernel.Group{Grid: []int{units * b.parts}, Subgroups: 2 * b.bands()}, func(at kernel.Index, subgroup kernel.Value) {
+	b.launch([]int{units * b.parts, b.slices}, 2*b.bands(), func(at kernel.Index, subgroup kernel.Value) {
 		parts := b.count(b.parts)
 		unit := at[0].Div(parts)
-		t := &gpuBackwardTask{gpuBackward: b, number: at[0], subgroup: subgroup, band: subgroup.Mod(b.bands()), half: subgroup.Div(b.bands())}
+		t := &gpuBackwardTask{gpuBackward: b, number: at[0], ownSlice: at[1], subgroup: subgroup, band: subgroup.Mod(b.bands()), half: subgroup.Div(b.bands())}
 		t.top = t.band.Mul(side)
 		t.run(b.time().chunkNumber(unit.Div(b.groups)), unit.Mod(b.groups), at[0].Sub(unit.Mul(parts)))
 	})
 
-	if keys := cmp.Or(wanted.b, wanted.c); keys != nil {
+	if keys := cmp.Or(wanted.b, wanted.c); keys != nil && b.parts > 1 {
 		k.Each(keys.Shape(), func(at kernel.Index) {
-			b.addParts(wanted.b, b.grad.b, at)
-			b.addParts(wanted.c, b.grad.c, at)
+			b.addKeyParts(wanted.b, b.grad.b, at)
+			b.addKeyParts(wanted.c, b.grad.c, at)
 		})
+	}
+	if pieces > 1 {
+		b.addPieces(wanted.dt, b.grad.dt)
+		b.addPieces(wanted.logDecay, b.grad.logDecay)
+		b.addPieces(wanted.ownDt, b.grad.ownDt)
 	}
 	if b.dBiases != nil {
 		b.addBiasGradients(wanted)
@@ -83,7 +115,11 @@ func (b *gpuBackward) launch(wanted ssdOperands[kernel.Buffer]) {
 			total := k.Var(k.Const(b.dtype, 0))
 			k.For(0, b.count(ceilDiv(b.allChunks(), k.Lanes())), func(vector kernel.Value) {
 				chunk := vector.Mul(k.Lanes()).Add(k.Lane())
-				k.If(chunk.Less(k.Param(b.allChunks())), func() { total.Set(total.Get().Add(b.grad.d.Load(chunk, head[0]))) })
+				k.If(chunk.Less(k.Param(b.allChunks())), func() {
+					for step := range b.steps {
+						total.Set(total.Get().Add(b.grad.d.Load(chunk, head[0].Mul(b.steps).Add(step))))
+					}
+				})
 			})
 			wanted.d.Store(total.Get().FoldLanes(addValues), head...)
 		})
@@ -93,11 +129,8 @@ func (b *gpuBackward) launch(wanted ssdOperands[kernel.Buffer]) {
 // bands is how many subgroups a chunk's rows are dealt to.
 func (b *gpuBackward) bands() int { return b.chunk / side }
 
-// count returns n >= 1 as a parameter that gives the same code even if it is 1.
-func (b *gpuBackward) count(n int) kernel.Value { return b.k.Param(n - 1).Add(1) }
-
-// addParts stores an element of dB or dC, unless that is nil.
-func (b *gpuBackward) addParts(sum, partial *kernel.Buffer, at kernel.Index) {
+// addKeyParts stores an element of dB or dC, unless that is nil.
+func (b *gpuBackward) addKeyParts(sum, partial *kernel.Buffer, at kernel.Index) {
 	if sum == nil {
 		return
 	}
@@ -105,8 +138,16 @@ func (b *gpuBackward) addParts(sum, partial *kernel.Buffer, at kernel.Index) {
 	unit := at[0].Mul(k.Param(b.chunks)).Add(at[1].Div(b.chunk)).Mul(b.groups).Add(at[2])
 	total := k.Var(k.Const(b.dtype, 0))
 	k.For(0, parts, func(part kernel.Value) {
-		task := below(unit.Mul(parts).Add(part), k.Param(partial.Dim(0)))
-		total.Set(total.Get().Add(partial.Load(task, at[1].Mod(b.chunk), at[3])))
+		total.Set(total.Get().Add(partial.Load(b.inTemp(partial, unit.Mul(parts).Add(part)), at[1].Mod(b.chunk), at[3])))
 	})
 	sum.Store(total.Get(), at...)
+}
+
+// addPieces stores a [B, T, H] gradient, unless that is nil.
+func (b *gpuBackward) addPieces(sum, partial *kernel.Buffer) {
+	if pieces := b.steps * b.slices; sum != nil {
+		addParts(b.k, sum, pieces, func(at kernel.Index, piece kernel.Value) kernel.Value {
+			return partial.Load(at[0], at[1], at[2].Mul(pieces).Add(piece))
+		})
+	}
 }

@@ -17,7 +17,7 @@ import (
 // row for every token, it holds 16 rows from top on, and the left or right half.
 type gpuBackwardTask struct {
 	*gpuBackward
-	number, subgroup, band, top, half kernel.Value
+	number, ownSlice, subgroup, band, top, half kernel.Value
 
 	b, c          kernel.Matrix
 	s, dS, dB, dC *kernel.Tile
@@ -32,24 +32,38 @@ func (t *gpuBackwardTask) run(c gpuChunk, group, part kernel.Value) {
 	// Written so, it has the same upper bound for every batch and length, and gives the same code.
 	taskHeads := heads.Sub(k.Param(t.headsPerGroup() - t.taskHeads))
 	first := part.Mul(taskHeads)
-	loop := k.NewPipeline(heads.Sub(first).Min(taskHeads), 0)
+	loop := k.NewPipeline(heads.Sub(first).Min(taskHeads).Mul(t.steps), 0)
 	head := func(step kernel.Value) kernel.Value {
-		return below(group.Mul(t.headsPerGroup()).Add(first).Add(step), k.Int(t.heads))
+		return below(group.Mul(t.headsPerGroup()).Add(first).Add(step.Div(t.steps)), k.Int(t.heads))
 	}
+	strip := func(step kernel.Value) kernel.Value { return head(step).Mul(t.steps).Add(step.Mod(t.steps)) } // among all heads
+	piece := func(step kernel.Value) kernel.Value { return strip(step).Mul(t.slices).Add(t.ownSlice) }
 	rows := func(b *kernel.Buffer) *kernel.PipelineInput {
-		return loop.Input(t.operand, func(step kernel.Value) kernel.Matrix { return t.rows(t.factor(b), c, head(step), t.paddedWidth) })
+		return loop.Input(t.operand, func(step kernel.Value) kernel.Matrix {
+			return t.rows(t.factor(b), c, head(step), t.paddedWidth).Slice(0, step.Mod(t.steps).Mul(t.stepWidth), t.chunk, t.stepWidth)
+		})
 	}
-	planes := func(b *kernel.Buffer) *kernel.PipelineInput {
+	// As one row, a state's blocks are not padded.
+	blocks := func(b *kernel.Buffer) *kernel.PipelineInput {
 		if b == nil {
 			return nil
 		}
-		return loop.Input(b.DType(), func(step kernel.Value) kernel.Matrix { return b.Plane(c.number, head(step)) })
+		return loop.Input(b.DType(), func(step kernel.Value) kernel.Matrix {
+			return b.Plane(c.number, head(step)).Rearrange(1, t.stepWidth*t.slice, func(_, j kernel.Value) (row, column kernel.Value) {
+				at := j.Unravel(t.stepWidth/8, 8*t.slice)
+				return at[0].Add(step.Mod(t.steps).Mul(t.stepWidth / 8)), at[1].Add(t.ownSlice.Mul(8 * t.slice))
+			})
+		})
 	}
 	keys := func(b *kernel.Buffer) *kernel.PipelineInput {
-		return loop.Constant(t.operand, t.rows(t.factor(b), c, group, t.paddedSize))
+		return loop.Constant(t.operand, t.sliceOf(t.rows(t.factor(b), c, group, t.paddedSize)))
 	}
 	keysB, keysC := keys(t.in.b), keys(t.in.c)
-	decays, x, dy, states, dStates := planes(t.decays), rows(t.in.x), rows(t.dy), planes(t.states), planes(t.dStates)
+	x, dy, states, dStates := rows(t.in.x), rows(t.dy), blocks(t.states), blocks(t.dStates)
+	decays := loop.Input(t.dtype, func(step kernel.Value) kernel.Matrix { return t.decays.Plane(c.number, head(step)) })
+	state := func(in *kernel.PipelineInput, step kernel.Value) kernel.Matrix {
+		return unblocked(in.At(step), t.stepWidth, t.slice)
+	}
 	t.square = loop.Matrix(t.operand, t.chunk, t.chunk)
 	for _, sums := range []*kernel.Matrix{&t.fdw, &t.ede, &t.da, &t.dDt, &t.dOwnDt} {
 		*sums = loop.Matrix(t.dtype, 2, t.chunk)
@@ -70,29 +84,29 @@ func (t *gpuBackwardTask) run(c gpuChunk, group, part kernel.Value) {
 		if own != nil {
 			t.beginKeys()
 		}
-		t.throughMixer(d, x.At(step), dy.At(step))
+		t.throughMixer(d, t.product(dy.At(step), x.At(step).T()))
 		if t.dBiases != nil {
 			t.dS.Store(t.own(t.allDS))
 		}
 		if dStates != nil {
-			t.throughState(t.dB, t.fdw, x.At(step), t.unblocked(dStates.At(step)), t.b, d, rowW, rowF)
+			t.throughState(t.dB, t.product(x.At(step), state(dStates, step)), t.fdw, t.b, d, rowW, rowF)
 		}
 		if states != nil {
-			t.throughState(t.dC, t.ede, dy.At(step), t.unblocked(states.At(step)), t.c, d, rowE, rowE)
+			t.throughState(t.dC, t.product(dy.At(step), state(states, step)), t.ede, t.c, d, rowE, rowE)
 		}
 		if t.grad.logDecay != nil {
-			t.findOverlap(t.unblocked(states.At(step)), t.unblocked(dStates.At(step)))
+			t.findOverlap(state(states, step), state(dStates, step))
 		}
 		k.Barrier()
 		if t.needsR() {
 			t.sumSpans(d)
 		}
 		if t.grad.d != nil {
-			k.If(t.subgroup.Equal(0), func() {
-				t.grad.d.Store(t.sumOfRow(t.trace, k.Int(0)).Add(t.sumOfRow(t.trace, k.Int(1))), c.number, head(step))
+			k.If(t.subgroup.Add(t.ownSlice).Equal(0), func() {
+				t.grad.d.Store(t.sumOfRow(t.trace, k.Int(0)).Add(t.sumOfRow(t.trace, k.Int(1))), c.number, strip(step))
 			})
 		}
-		t.storeColumn(t.grad.ownDt, t.dOwnDt, c, head(step))
+		t.storeColumn(t.grad.ownDt, t.dOwnDt, c, piece(step))
 		if t.dBiases != nil {
 			t.completeKeyGradients()
 			own.passGradientsToGroup(c, head(step))
@@ -101,8 +115,8 @@ func (t *gpuBackwardTask) run(c gpuChunk, group, part kernel.Value) {
 		if t.dBiases != nil {
 			own.storeBiasGradients(c, head(step))
 		}
-		t.storeColumn(t.grad.dt, t.dDt, c, head(step))
-		t.storeColumn(t.grad.logDecay, t.da, c, head(step))
+		t.storeColumn(t.grad.dt, t.dDt, c, piece(step))
+		t.storeColumn(t.grad.logDecay, t.da, c, piece(step))
 	})
 
 	if own != nil {
@@ -112,18 +126,28 @@ func (t *gpuBackwardTask) run(c gpuChunk, group, part kernel.Value) {
 		k.Barrier()
 		t.completeKeyGradients()
 	}
-	if t.grad.b != nil {
-		t.dB.Store(t.own(t.grad.b.Plane(t.number)))
+	t.storeKeyGradient(t.dB, t.wanted.b, t.grad.b, c, group)
+	t.storeKeyGradient(t.dC, t.wanted.c, t.grad.c, c, group)
+}
+
+// sliceOf returns the task's columns of a chunk of B or C.
+func (t *gpuBackwardTask) sliceOf(keys kernel.Matrix) kernel.Matrix {
+	return keys.Slice(0, t.ownSlice.Mul(t.slice), t.chunk, t.slice)
+}
+
+// storeKeyGradient stores dB or dC, if it is wanted: as a partial sum, unless the task had all the heads.
+func (t *gpuBackwardTask) storeKeyGradient(grad *kernel.Tile, whole, partial *kernel.Buffer, c gpuChunk, group kernel.Value) {
+	if whole == nil {
+		return
 	}
-	if t.grad.c != nil {
-		t.dC.Store(t.own(t.grad.c.Plane(t.number)))
-	}
+	alone := t.k.Param(t.parts - 1).Equal(0)
+	t.k.If(alone, func() { grad.Store(t.own(t.sliceOf(t.rows(whole, c, group, t.paddedSize)))) })
+	t.k.If(alone.Not(), func() { grad.Store(t.own(t.sliceOf(partial.Plane(t.inTemp(partial, t.number))))) })
 }
 
 // beginKeys finds S, and clears the sums over the heads that share B and C.
 func (t *gpuBackwardTask) beginKeys() {
-	t.s, t.dS, t.dB, t.dC = t.newTile(t.chunk), t.newTile(t.chunk), t.newTile(t.paddedSize), t.newTile(t.paddedSize)
-	t.multiply(t.s, t.c, t.b.T())
+	t.s, t.dS, t.dB, t.dC = t.product(t.c, t.b.T()), t.newTile(t.chunk), t.newTile(t.slice), t.newTile(t.slice)
 }
 
 // completeKeyGradients adds to dB and dC what reaches them by way of S.
@@ -152,7 +176,20 @@ func (t *gpuBackwardTask) own(m kernel.Matrix) kernel.Matrix {
 // multiply adds the subgroup's part of a·b to sum.
 func (t *gpuBackwardTask) multiply(sum *kernel.Tile, a, b kernel.Matrix) {
 	depth, columns := b.Extents()
-	sum.AddProduct(a.Slice(t.top, 0, side, depth), b.Slice(0, t.half.Mul(columns/2), depth, columns/2))
+	a, b = a.Slice(t.top, 0, side, depth), b.Slice(0, t.half.Mul(columns/2), depth, columns/2)
+	if t.bands() == kernel.TeamSubgroups {
+		sum.AddTeamProduct(a, b)
+	} else {
+		sum.AddProduct(a, b)
+	}
+}
+
+// product returns the subgroup's part of a·b.
+func (t *gpuBackwardTask) product(a, b kernel.Matrix) *kernel.Tile {
+	_, columns := b.Extents()
+	sum := t.newTile(columns)
+	t.multiply(sum, a, b)
+	return sum
 }
 
 // tokens returns the place in an [L, L] matrix of an element of the subgroup's part.
@@ -160,10 +197,8 @@ func (t *gpuBackwardTask) tokens(e kernel.Element) (i, j kernel.Value) {
 	return e.Row.Add(t.top), e.Column.Add(t.half.Mul(t.chunk / 2))
 }
 
-// throughMixer finds dM, adds to dS, and sets square, trace and dγ.
-func (t *gpuBackwardTask) throughMixer(d gpuDecays, x, dy kernel.Matrix) {
-	dM := t.newTile(t.chunk)
-	t.multiply(dM, dy, x.T())
+// throughMixer adds to dS, and sets square, trace and dγ.
+func (t *gpuBackwardTask) throughMixer(d gpuDecays, dM *kernel.Tile) {
 	if t.grad.d != nil {
 		t.trace.Store(t.traceOf(dM, t.tokens), t.half, t.band)
 	}
@@ -195,9 +230,8 @@ func (t *gpuBackwardTask) withinTokens(d gpuDecays, dM *kernel.Tile) {
 
 // throughState finds the gradients that reach the keys (B or C) and their
 // weights (w or e) by way of a state. It scales the second by a decay.
-func (t *gpuBackwardTask) throughState(dKeys *kernel.Tile, dWeights, values, h, keys kernel.Matrix, d gpuDecays, weights, decay decayRow) {
-	sum := t.newTile(t.paddedSize)
-	t.multiply(sum, values, h)
+// Sum is the product of that state and the values, x or dy.
+func (t *gpuBackwardTask) throughState(dKeys, sum *kernel.Tile, dWeights, keys kernel.Matrix, d gpuDecays, weights, decay decayRow) {
 	dKeys.Set(func(e kernel.Element) kernel.Value {
 		return sum.At(e).MulAdd(d.at(weights, e.Row.Add(t.top)), dKeys.At(e))
 	})
@@ -215,10 +249,10 @@ func (t *gpuBackwardTask) throughState(dKeys *kernel.Tile, dWeights, values, h, 
 func (t *gpuBackwardTask) findOverlap(h, dh kernel.Matrix) {
 	k := t.k
 	product := k.NewTile(t.dtype, side, side)
-	k.For(0, ceilDiv(t.paddedWidth, t.chunk), func(round kernel.Value) {
+	k.For(0, ceilDiv(t.stepWidth, t.chunk), func(round kernel.Value) {
 		top := round.Mul(t.chunk)
-		k.If(top.Add(t.top).LessEqual(t.paddedWidth-side), func() {
-			product.AddProduct(t.own(h.Slice(top, 0, t.chunk, t.paddedSize)), t.own(dh.Slice(top, 0, t.chunk, t.paddedSize)).T())
+		k.If(top.Add(t.top).LessEqual(t.stepWidth-side), func() {
+			product.AddProduct(t.own(h.Slice(top, 0, t.chunk, t.slice)), t.own(dh.Slice(top, 0, t.chunk, t.slice)).T())
 		})
 	})
 	t.overlap.Store(t.traceOf(product, func(e kernel.Element) (i, j kernel.Value) { return e.Row, e.Column }), t.half, t.band)

@@ -18,162 +18,170 @@ func (p *gpuPlan) forwardScan() gpuScan {
 	return gpuScan{direction: toLater, values: p.in.x, keys: p.in.b, queries: p.in.c, keyBias: p.in.bBias, queryBias: p.in.cBias, first: p.in.state}
 }
 
-// gpuScanTask has a strip of one head's state. Each subgroup holds 16 of its
-// rows and finds those rows of yᵀ, so the state never leaves its registers.
+// scanTiling is how a scan deals heads to its tasks.
+type scanTiling struct {
+	taskHeads, taskWidth int // several narrow heads of one group, or a part of one head
+	segments             gpuSegments
+}
+
+func (t scanTiling) subgroups() int { return t.taskHeads * t.taskWidth / side }
+
+// tileScan gives a task enough of the state to pay for loading B and C and finding S.
+func (p *gpuPlan) tileScan() scanTiling {
+	t, wanted := scanTiling{taskHeads: 1, taskWidth: p.strip}, 4*side
+	if p.in.perHead() || !p.k.HasTensorCores() {
+		return t
+	}
+	if 2*p.strip <= wanted && p.strips%2 == 0 {
+		t.taskWidth *= 2
+	}
+	for t.taskWidth == p.width && 2*t.taskHeads*p.width <= wanted && p.headsPerGroup()%(2*t.taskHeads) == 0 {
+		t.taskHeads *= 2
+	}
+	return t
+}
+
+// gpuScanTask has some heads' states, or a part of one. Each subgroup holds 16 rows
+// of a state and finds those rows of yᵀ, so the state never leaves its registers.
 type gpuScanTask struct {
 	*gpuPlan
 	gpuScan
-	subgroup      kernel.Value
+	scanTiling
+	sequence, firstHead, left kernel.Value
+	subgroup, ownHead, top    kernel.Value // the head counts from the first, and top is a row of its state
+
 	h             *kernel.Tile
-	m             kernel.Matrix
-	skip          kernel.Value // D
-	reads, writes decayRow     // the weights with which tokens read and write the state
+	m             kernel.Matrix // M of each head, one below another
+	skip          kernel.Value  // D, if there is one
+	reads, writes decayRow      // the weights with which tokens read and write the state
 }
 
 func (p *gpuPlan) scan(s gpuScan) {
 	if s.out == nil && s.last == nil && s.states == nil {
 		return
 	}
-	group := kernel.Group{Grid: []int{p.batch, p.heads, p.strips}, Subgroups: p.strip / side}
-	p.k.Groups(group, func(at kernel.Index, subgroup kernel.Value) {
-		t := &gpuScanTask{gpuPlan: p, gpuScan: s, subgroup: subgroup, skip: p.k.Const(p.dtype, 0), reads: rowE, writes: rowW}
-		if s.direction == toEarlier {
-			t.reads, t.writes = rowW, rowE
+	tiling := p.tileScan()
+	tiling.segments = p.newSegments()
+	if tiling.segments.count > 1 {
+		p.summarise(&s, tiling)
+	}
+	p.eachScanTask(s, tiling, tiling.segments.count, func(t *gpuScanTask, segment kernel.Value) {
+		if t.first != nil {
+			t.h = t.ownPart(t.first).Tile()
 		}
-		if p.in.d != nil {
-			t.skip = p.in.d.Load(at[1]).Cast(p.dtype)
+		t.skipSegments(segment)
+		t.run(segment, nil)
+		if t.last != nil {
+			p.k.If(segment.Equal(p.k.Param(tiling.segments.count-1)), func() { t.h.Store(t.ownPart(t.last)) })
 		}
-		t.run(at[0], at[1], at[2].Mul(p.strip))
 	})
 }
 
-func (t *gpuScanTask) run(sequence, head, left kernel.Value) {
-	k, time := t.k, t.time()
-	ownRows := func(state kernel.Matrix) kernel.Matrix {
-		return state.Slice(left.Add(t.subgroup.Mul(side)), 0, side, t.paddedSize)
-	}
-	stateIn := func(b *kernel.Buffer) kernel.Matrix { return ownRows(b.Plane(sequence, head).Clip(t.width, t.size)) }
-	if t.h = k.NewTile(t.dtype, side, t.paddedSize); t.first != nil {
-		t.h = stateIn(t.first).Tile()
-	}
+// eachScanTask launches tasks, with states of zeros, for the first few segments.
+func (p *gpuPlan) eachScanTask(s gpuScan, tiling scanTiling, segments int, body func(t *gpuScanTask, segment kernel.Value)) {
+	grid := []int{p.batch * segments, p.heads / tiling.taskHeads, p.paddedWidth / tiling.taskWidth}
+	p.launch(grid, tiling.subgroups(), func(at kernel.Index, subgroup kernel.Value) {
+		t := &gpuScanTask{gpuPlan: p, gpuScan: s, scanTiling: tiling, subgroup: subgroup, reads: rowE, writes: rowW}
+		if s.direction == toEarlier {
+			t.reads, t.writes = rowW, rowE
+		}
+		count := p.count(segments)
+		sequence, place := at[0].Div(count), subgroup.Unravel(t.taskHeads, t.taskWidth/side)
+		t.sequence, t.firstHead, t.left = below(sequence, p.k.Param(p.batch)), at[1].Mul(t.taskHeads), at[2].Mul(t.taskWidth)
+		t.ownHead, t.top = place[0], t.left.Add(place[1].Mul(side))
+		t.h = p.k.NewTile(p.dtype, side, p.paddedSize)
+		if p.in.d != nil {
+			t.skip = p.in.d.Load(t.head()).Cast(p.dtype)
+		}
+		body(t, at[0].Sub(sequence.Mul(count)).Max(0))
+	})
+}
 
-	scratch := 0
-	if !t.onTensorCores() {
-		scratch = kernel.SharedSize(t.dtype, t.strip/side, 1, kernel.TileScratch)
+func (t *gpuScanTask) head() kernel.Value { return t.firstHead.Add(t.ownHead) }
+
+func (t *gpuScanTask) ownRows(state kernel.Matrix) kernel.Matrix {
+	return state.Slice(t.top, 0, side, t.paddedSize)
+}
+
+// ownPart returns the subgroup's rows of a [B, H, P, N] buffer.
+func (t *gpuScanTask) ownPart(states *kernel.Buffer) kernel.Matrix {
+	return t.ownRows(states.Plane(t.sequence, t.head()).Clip(t.width, t.size))
+}
+
+// columns returns the task's part of a chunk of x or y, with its heads side by side.
+func (t *gpuScanTask) columns(b *kernel.Buffer, c gpuChunk) kernel.Matrix {
+	if t.taskHeads == 1 {
+		return t.rows(b, c, t.firstHead, t.paddedWidth).Slice(0, t.left, t.chunk, t.taskWidth)
 	}
-	loop := k.NewPipeline(time.chunks, scratch)
+	return t.rows(b.Reshape(t.batch, t.length, t.heads/t.taskHeads, t.taskHeads*t.width), c, t.firstHead.Div(t.taskHeads), t.taskHeads*t.width)
+}
+
+// ownColumns returns the subgroup's part of the task's columns, transposed.
+func (t *gpuScanTask) ownColumns(columns kernel.Matrix) kernel.Matrix {
+	return columns.T().Slice(t.subgroup.Mul(side), 0, side, t.chunk)
+}
+
+// run takes the state through a segment. It multiplies decay, unless that is nil, by the segment's.
+func (t *gpuScanTask) run(segment kernel.Value, decay *kernel.Var) {
+	k, time := t.k, t.time()
+	most := time.chunks.Sub(k.Param(t.chunks - t.segments.chunks)).Max(1) // written so, it has no small bound to change the code
+	scratch, first := 0, segment.Mul(most)
+	if !t.onTensorCores() {
+		scratch = kernel.SharedSize(t.dtype, t.subgroups(), 1, kernel.TileScratch) + 64
+	}
+	loop := k.NewPipeline(time.chunks.Sub(first).Min(most), scratch)
 	chunk := func(step kernel.Value) gpuChunk {
-		if t.direction == toEarlier {
+		if step = step.Add(first); t.direction == toEarlier {
 			step = time.chunks.Sub(1).Sub(step)
 		}
-		return time.chunkOf(sequence, below(step, time.chunks))
-	}
-	strip := func(b *kernel.Buffer, step kernel.Value) kernel.Matrix {
-		return t.rows(b, chunk(step), head, t.paddedWidth).Slice(0, left, t.chunk, t.strip)
+		return time.chunkOf(t.sequence, below(step, time.chunks))
 	}
 	ofGroup := func(b *kernel.Buffer) *kernel.PipelineInput {
 		return loop.Input(t.operand, func(step kernel.Value) kernel.Matrix {
-			return t.rows(t.factor(b), chunk(step), head.Div(t.headsPerGroup()), t.paddedSize)
+			return t.rows(t.factor(b), chunk(step), t.firstHead.Div(t.headsPerGroup()), t.paddedSize)
 		})
 	}
-	decays := loop.Input(t.dtype, func(step kernel.Value) kernel.Matrix { return t.decays.Plane(chunk(step).number, head) })
-	values := loop.Input(t.operand, func(step kernel.Value) kernel.Matrix { return strip(t.factor(t.values), step) })
+	decays := loop.Input(t.dtype, func(step kernel.Value) kernel.Matrix {
+		return t.decays.Reshape(t.allChunks(), t.heads/t.taskHeads, t.taskHeads*t.decays.Dim(2), t.chunk).Plane(chunk(step).number, t.firstHead.Div(t.taskHeads))
+	})
+	values := loop.Input(t.operand, func(step kernel.Value) kernel.Matrix { return t.columns(t.factor(t.values), chunk(step)) })
 	keys := ofGroup(t.keys)
 	var queries *kernel.PipelineInput
 	if t.out != nil {
-		queries, t.m = ofGroup(t.queries), loop.Matrix(t.operand, t.chunk, t.chunk)
+		queries, t.m = ofGroup(t.queries), loop.Matrix(t.operand, t.taskHeads*t.chunk, t.chunk)
 	}
 	// A subgroup's own part of a row of y is too short to store well.
 	gathers := t.out != nil && t.onTensorCores()
 	gathered := values.At
 	if t.in.perHead() {
-		t.makeKeysInPlace(loop, chunk, head, keys, queries) // the angles take the room, so y replaces x
+		t.makeKeysInPlace(loop, chunk, t.firstHead, keys, queries) // the angles take the room, so y replaces x
 	} else if gathers {
-		room := loop.Matrix(t.operand, t.chunk, t.strip)
+		room := loop.Matrix(t.operand, t.chunk, t.subgroups()*side)
 		gathered = func(kernel.Value) kernel.Matrix { return room }
 	}
 
-	if t.out == nil {
+	if t.out == nil || t.subgroups() == residentSubgroups {
 		loop.Start(3)
 	} else {
 		loop.Start(2) // a third stage would leave no room for a second task on the processor
 	}
-	result := func(step kernel.Value) kernel.Matrix { return strip(t.out, step) }
+	result := func(step kernel.Value) kernel.Matrix { return t.columns(t.out, chunk(step)) }
 	var finish func(step kernel.Value)
 	if gathers && (!t.in.perHead() || loop.Stages() > 1) {
-		result, finish = gathered, func(step kernel.Value) { k.Copy(strip(t.out, step), gathered(step)) }
+		result, finish = gathered, func(step kernel.Value) { k.Copy(t.columns(t.out, chunk(step)), gathered(step)) }
 	}
 	loop.Run(func(step kernel.Value) {
-		d, ownValues := gpuDecays{t.gpuPlan, decays.At(step)}, t.ownColumns(values.At(step))
+		d, ownValues := t.decaysOf(decays.At(step), t.ownHead), t.ownColumns(values.At(step))
+		if decay != nil {
+			decay.Set(decay.Get().Mul(d.whole()))
+		}
 		if t.states != nil {
-			t.h.Store(ownRows(t.unblocked(t.states.Plane(chunk(step).number, head))))
+			t.h.Store(t.ownRows(unblocked(t.states.Plane(chunk(step).number, t.head()), t.paddedWidth, t.paddedSize)))
 		}
 		if t.out == nil {
 			t.advance(d, ownValues, keys.At(step))
 			return
 		}
-		t.buildMixer(d, keys.At(step), queries.At(step))
-		y := k.NewTile(t.dtype, side, t.chunk)
-		y.AddProduct(t.h, queries.At(step).T())
-		y.Set(func(e kernel.Element) kernel.Value { return y.At(e).Mul(d.at(t.reads, e.Column)) })
-		t.advance(d, ownValues, keys.At(step))
-		k.Barrier()
-		t.mix(y, ownValues)
-		y.Store(t.ownColumns(result(step)))
+		t.readOut(decays.At(step), ownValues, keys.At(step), queries.At(step)).Store(t.ownColumns(result(step)))
 	}, finish)
-	if t.last != nil {
-		t.h.Store(stateIn(t.last))
-	}
-}
-
-// ownColumns returns the subgroup's part of a strip of x or y, transposed.
-func (t *gpuScanTask) ownColumns(strip kernel.Matrix) kernel.Matrix {
-	return strip.T().Slice(t.subgroup.Mul(side), 0, side, t.chunk)
-}
-
-// buildMixer deals out the three quarters of M that are not all zero.
-func (t *gpuScanTask) buildMixer(d gpuDecays, b, c kernel.Matrix) {
-	const quarters = 3
-	k, half, subgroups := t.k, t.chunk/2, t.strip/side
-	if t.direction == toEarlier {
-		b, c = c, b
-	}
-	k.For(0, ceilDiv(quarters, subgroups), func(round kernel.Value) {
-		quarter := round.Mul(subgroups).Add(t.subgroup)
-		k.If(quarter.Less(quarters), func() {
-			top, left := quarter.Min(1).Mul(half), quarter.Div(2).Min(1).Mul(half)
-			m := k.NewTile(t.dtype, half, half)
-			m.AddProduct(c.Slice(top, 0, half, t.paddedSize), b.Slice(left, 0, half, t.paddedSize).T())
-			m.Set(func(e kernel.Element) kernel.Value {
-				i, j := e.Row.Add(top), e.Column.Add(left)
-				dt, lambda := d.at(rowDt, j), d.lambda(i, j)
-				if t.in.ownDt != nil {
-					same := sameToken(i, j, t.rank)
-					dt, lambda = same.Select(d.at(rowOwnDt, i), dt), same.Select(1, lambda)
-				}
-				return m.At(e).Mul(dt).MulAdd(lambda, i.Equal(j).Select(t.skip, 0))
-			})
-			m.Store(t.m.Slice(top, left, half, half))
-		})
-	})
-}
-
-// mix adds valuesT·Mᵀ to y, or valuesT·M toward earlier tokens.
-func (t *gpuScanTask) mix(y *kernel.Tile, valuesT kernel.Matrix) {
-	half := t.chunk / 2
-	for left := 0; left < t.chunk; left += half {
-		m, from, depth := t.m.T(), 0, left+half
-		if t.direction == toEarlier {
-			m, from, depth = t.m, left, t.chunk-left
-		}
-		y.Slice(0, left, side, half).AddProduct(valuesT.Slice(0, from, side, depth), m.Slice(from, left, depth, half))
-	}
-}
-
-// advance takes the state past a chunk.
-func (t *gpuScanTask) advance(d gpuDecays, valuesT, keys kernel.Matrix) {
-	weighted, decay := valuesT.Tile(), d.whole()
-	weighted.Set(func(e kernel.Element) kernel.Value { return weighted.At(e).Mul(d.at(t.writes, e.Column)) })
-	t.h.Set(func(e kernel.Element) kernel.Value { return t.h.At(e).Mul(decay) })
-	t.h.AddProduct(weighted, keys)
 }

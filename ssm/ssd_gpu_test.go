@@ -44,18 +44,21 @@ func buildSSD(target ir.Target, dtype kiln.DType, p scanProblem, rank int) *ir.P
 }
 
 func TestSSDKernelsServeEveryBatchAndLength(t *testing.T) {
-	build := func(batch, length int) []ir.Phase {
+	kernels := func(batch, length int) (keys []string) {
 		p := scanProblem{batch: batch, length: length, heads: 64, width: 64, groups: 1, size: 128}
-		return append(buildSSD(interp.GPU, kiln.BF16, p, 0).Phases, buildSSD(interp.GPU, kiln.BF16, p, 1).Phases...)
+		for _, phase := range append(buildSSD(interp.GPU, kiln.BF16, p, 0).Phases, buildSSD(interp.GPU, kiln.BF16, p, 1).Phases...) {
+			if phase.Kernel.Subgroups > 0 {
+				keys = append(keys, phase.Kernel.Key())
+			}
+		}
+		return keys
 	}
-	// Sequences of a single chunk have simpler kernels.
-	for _, sizes := range [][][2]int{{{9, 4032}, {11, 1001}, {2, 300}, {3, 1100}}, {{3, 5}, {70, 29}}} {
-		first := build(sizes[0][0], sizes[0][1])
+	// Sequences of a single chunk have simpler kernels, and those that are cut into segments have more.
+	for _, sizes := range [][][2]int{{{9, 4032}, {11, 1001}, {2, 300}, {3, 1100}}, {{3, 7}, {70, 29}}, {{1, 600}, {1, 5001}}} {
+		first := kernels(sizes[0][0], sizes[0][1])
 		for _, size := range sizes[1:] {
-			for i, phase := range build(size[0], size[1]) {
-				if phase.Kernel.Subgroups > 0 && phase.Kernel.Key() != first[i].Kernel.Key() {
-					t.Errorf("the batches and lengths %v and %v need two forms of kernel %d", sizes[0], size, i)
-				}
+			if !slices.Equal(kernels(size[0], size[1]), first) {
+				t.Errorf("the batches and lengths %v and %v need different kernels", sizes[0], size)
 			}
 		}
 	}
@@ -90,8 +93,8 @@ func TestSSDOnTensorCores(t *testing.T) {
 	cases := [][6]int{ // B, T, H, P, G, N
 		{1, 150, 2, 64, 1, 128}, // rows that are copied in whole pieces
 		{22, 3, 14, 8, 2, 8},    // two tasks to a group, with more heads than stages
-		{1, 70, 2, 136, 1, 136}, // strips, and room for one stage
-		{1, 40, 1, 184, 1, 192}, // room only for short chunks
+		{1, 70, 2, 136, 1, 136}, // strips and slices
+		{2, 580, 2, 32, 1, 64},  // two heads to a task, and segments
 	}
 	tensortest.EachCase(t, cases, func(t *testing.T, d *kiln.Device, s [6]int) {
 		if dev, err := testdevices.Open(d.Name()); err != nil || !dev.Target().TensorCores {

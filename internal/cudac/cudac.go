@@ -20,7 +20,7 @@ var Options = []string{"--fmad=false", "--ftz=false", "--prec-div=true", "--prec
 func Target(capability, sharedBytes int) ir.Target {
 	return ir.Target{
 		VectorBytes: 4 * ir.SubgroupSize, Registers: 64,
-		GPU: true, ThreadLanes: 8, SharedBytes: sharedBytes, TensorCores: capability >= 80,
+		GPU: true, ThreadLanes: 8, SharedBytes: sharedBytes, TensorCores: capability >= 80, Teams: capability == 90,
 	}
 }
 
@@ -79,7 +79,9 @@ type Source struct {
 // Emit translates a kernel that is valid for a GPU.
 func Emit(k *ir.Kernel) *Source {
 	s := &Source{Scratch: k.Subgroups == 0 && k.LocalBytes > maxSharedLocals}
+	inTeams := false
 	ir.Walk(k.Body, func(in *ir.Instr) {
+		inTeams = inTeams || in.Op == ir.TeamMultiply
 		if in.Op == ir.Param && !slices.Contains(s.Params, int(in.Imm)) {
 			s.Params = append(s.Params, int(in.Imm))
 		}
@@ -89,7 +91,7 @@ func Emit(k *ir.Kernel) *Source {
 			s.Args = append(s.Args, b.Arg)
 		}
 	}
-	e := &emitter{Kernel: k, source: s, width: k.Lanes / ir.SubgroupSize}
+	e := &emitter{Kernel: k, source: s, width: k.Lanes / ir.SubgroupSize, inTeams: inTeams}
 	e.divergent = k.Divergent(func(in *ir.Instr) bool {
 		return in.Op.AccessesMemory() && k.Buffers[in.Buffer].Local || in.Op == ir.Scatter && k.OrdersScatters()
 	})
@@ -114,13 +116,15 @@ type emitter struct {
 	divergent map[*ir.Instr]bool
 	polled    map[*ir.Instr]bool // the votes that are really taken
 
+	inTeams     bool // whether it has a TeamMultiply
 	interleaved bool // whether a thread's lanes lie a warp apart, rather than side by side
 
 	out      strings.Builder
 	depth    int
-	patterns []pattern // by instruction ID
-	diverged bool      // whether some threads of the warp may be elsewhere
-	unsynced []access  // the accesses that other threads may not have caught up with
+	patterns []pattern     // by instruction ID
+	diverged bool          // whether some threads of the warp may be elsewhere
+	unsynced []access      // the accesses that other threads may not have caught up with
+	batches  [][]*ir.Instr // the sums of the teams' products that may still be running, oldest first
 }
 
 func (e *emitter) function(name string, multiples []int) {
@@ -170,13 +174,23 @@ func (e *emitter) declareBuffers() {
 }
 
 func (e *emitter) body(body []*ir.Instr) {
-	for _, in := range body {
-		if expression := expressions[in.Op]; expression != nil {
+	for len(body) > 0 {
+		in, count := body[0], 1
+		e.awaitProducts(in)
+		switch expression := expressions[in.Op]; {
+		case expression != nil:
 			e.define(in, func(lane int) string { return expression(in, e.operands(in, lane)) })
-		} else {
+		case in.Op == ir.TeamMultiply:
+			for count < len(body) && body[count].Op == in.Op {
+				count++
+			}
+			e.multiplyInTeam(body[:count])
+		default:
 			e.statement(in)
 		}
+		body = body[count:]
 	}
+	e.awaitBatches(len(e.batches))
 }
 
 // statement translates an instruction that is not in the table of expressions.
@@ -199,7 +213,7 @@ func (e *emitter) statement(in *ir.Instr) {
 		e.load(in)
 	case ir.StoreOne, ir.Store, ir.Scatter:
 		e.store(in)
-	case ir.GatherQuad, ir.ScatterWords, ir.LoadBlocks, ir.LoadBlocksTransposed, ir.Fetch:
+	case ir.GatherQuad, ir.ScatterWords, ir.ScatterPair, ir.LoadBlocks, ir.LoadBlocksTransposed, ir.StoreBlocks, ir.StoreBlocksTransposed, ir.Fetch:
 		e.moveWords(in)
 	case ir.Commit:
 		e.line("commit();")
@@ -220,6 +234,9 @@ func (e *emitter) statement(in *ir.Instr) {
 	case ir.Fault:
 		e.line("atomicMax(status, tag | %d);", in.Imm)
 	case ir.Barrier:
+		if e.inTeams {
+			e.line("publish_to_teams();")
+		}
 		e.line("__syncthreads();")
 		e.unsynced = nil
 	default:

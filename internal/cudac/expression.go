@@ -66,6 +66,7 @@ var expressions = map[ir.Op]expression{
 	ir.Join:         join,
 	ir.Part:         part,
 	ir.MultiplyBF16: format("multiply_bf16(%s, %s, %s, %s)"),
+	ir.MultiplyTF32: format("multiply_tf32(%s, %s, %s, %s)"),
 	ir.MultiplyF16:  format("multiply_f16(%s, %s, %s, %s)"),
 }
 

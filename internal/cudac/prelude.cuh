@@ -10,7 +10,7 @@ typedef double f64;
 #define INLINE __device__ __forceinline__
 
 constexpr u32 everyone = 0xffffffff;
-extern __shared__ __align__(128) char shared[];
+extern __shared__ __align__(1024) char shared[];
 
 // Unlike ?:, this evaluates both sides, as shuffles need.
 template <class T> INLINE T pick(bool first, T a, T b) { return first ? a : b; }

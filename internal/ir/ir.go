@@ -17,7 +17,8 @@ type Target struct {
 	GPU           bool
 	ThreadLanes   int     // on a GPU: how many lanes a thread may hold, a power of two
 	SharedBytes   int     // on a GPU: how much memory a task's subgroups may share
-	TensorCores   bool    // on a GPU: the ops from Join on are there
+	TensorCores   bool    // on a GPU: the ops from Join on are there, but for these:
+	Teams         bool    // StoreBlocks, StoreBlocksTransposed and TeamMultiply
 	VendorProduct bool    // the device has a routine for products of float matrices
 	Library       Library // its routines for convolution and attention, or nil
 
@@ -155,13 +156,24 @@ const (
 	// right block of bᵀ, and c is an upper and a lower block of two F32s each.
 	MultiplyBF16
 	MultiplyF16
+	// MultiplyTF32 is like them for F32s, whose low 13 bits it ignores. Its a is an
+	// upper and a lower block, as c is, and b0 and b1 are a lane's two of the block bᵀ.
+	MultiplyTF32
+	// TeamMultiply (address Int, a Quad, sums ...Var) adds a·b to F32 variables: two
+	// for each block, down and then across. The 16 rows of b lie in local memory as
+	// the TeamFactor in Imm says, and may be read at any time before the next Barrier.
+	// All subgroups of a team must reach it, with the same address.
+	TeamMultiply
 
 	// These memory operations are like Gather and Scatter, but each lane moves
 	// whole 4-byte words, from an address that is a multiple of their total size.
 	GatherQuad           // (offset, index, mask) to Quad
 	ScatterWords         // (offset, index, I32 or Quad, mask)
+	ScatterPair          // (offset, index, Quad, mask): only its first two parts
 	LoadBlocks           // (offset, index) to Quad: lane l addresses row l%8 of block l/8, in a local buffer
 	LoadBlocksTransposed // likewise, and then transposes each block
+	StoreBlocks          // (offset, index, Quad): the reverse of LoadBlocks
+	StoreBlocksTransposed
 	// Fetch (offset, index, to I32, present Mask, mask) begins to copy 16 bytes, or
 	// zeros where present is clear, to that byte of the task's local memory, which
 	// is undefined until the lane has awaited them.
@@ -235,7 +247,7 @@ func (k *Kernel) AreOneScatter(a, b *Instr) bool {
 // HasEffect reports whether an instruction matters even if its value is unused.
 func (op Op) HasEffect() bool {
 	switch op {
-	case StoreOne, Store, Scatter, Prefetch, Fault, Barrier, ScatterWords, Fetch, Commit, Await:
+	case StoreOne, Store, Scatter, Prefetch, Fault, Barrier, TeamMultiply, ScatterWords, ScatterPair, StoreBlocks, StoreBlocksTransposed, Fetch, Commit, Await:
 		return true
 	}
 	return false
@@ -248,6 +260,11 @@ func (op Op) AccessesMemory() bool {
 
 // NeedsTensorCores reports whether only a target with TensorCores has the op.
 func (op Op) NeedsTensorCores() bool { return op >= Join }
+
+// NeedsTeams reports whether only a target with Teams has the op.
+func (op Op) NeedsTeams() bool {
+	return op == TeamMultiply || op == StoreBlocks || op == StoreBlocksTransposed
+}
 
 // HasBody reports whether the instruction encloses others.
 func (op Op) HasBody() bool { return op == Loop || op == Tasks || op == If }

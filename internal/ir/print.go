@@ -22,6 +22,7 @@ var opNames = [opCount]string{
 	Join: "join", Part: "part", PackBF16: "packbf16", PackF16: "packf16", RoughExp2: "roughexp2",
 	RoughInverse: "roughinverse", RoughSin: "roughsin", RoughCos: "roughcos",
 	MultiplyBF16: "multiplybf16", MultiplyF16: "multiplyf16", GatherQuad: "gatherquad", ScatterWords: "scatterwords",
+	ScatterPair: "scatterpair", MultiplyTF32: "multiplytf32", TeamMultiply: "teammultiply", StoreBlocks: "storeblocks", StoreBlocksTransposed: "storeblockst",
 	LoadBlocks: "loadblocks", LoadBlocksTransposed: "loadblockst", Fetch: "fetch", Commit: "commit", Await: "await",
 }
 

@@ -42,13 +42,14 @@ func (s signature) orMasked() signature {
 }
 
 var (
-	arithmetic = takes(numbers|scalars, same, same)
-	logic      = takes(integers|masks|scalars, same, same)
-	shift      = takes(integers|scalars, same)
-	pack       = takes(1<<I32, 1<<F32, 1<<F32)
-	multiply   = takes(quads, same, 1<<I32, 1<<I32, same)
-	loadBlocks = takes(quads, scalars, integers)
-	comparison = takes(masks|scalars, numbers|scalars, numbers|scalars)
+	arithmetic  = takes(numbers|scalars, same, same)
+	logic       = takes(integers|masks|scalars, same, same)
+	shift       = takes(integers|scalars, same)
+	pack        = takes(1<<I32, 1<<F32, 1<<F32)
+	multiply    = takes(quads, same, 1<<I32, 1<<I32, same)
+	loadBlocks  = takes(quads, scalars, integers)
+	storeBlocks = takes(void, scalars, integers, quads)
+	comparison  = takes(masks|scalars, numbers|scalars, numbers|scalars)
 )
 
 var signatures = [opCount]signature{
@@ -77,6 +78,8 @@ var signatures = [opCount]signature{
 	Join: takes(quads, words, words, words, words), Part: takes(words, quads),
 	PackBF16: pack, PackF16: pack, MultiplyBF16: multiply, MultiplyF16: multiply,
 	RoughExp2: takes(1<<F32, same), RoughInverse: takes(1<<F32, same), RoughSin: takes(1<<F32, same), RoughCos: takes(1<<F32, same),
+	MultiplyTF32: takes(quads, same, 1<<F32, 1<<F32, same), TeamMultiply: takes(void, scalars, quads),
+	StoreBlocks: storeBlocks, StoreBlocksTransposed: storeBlocks, ScatterPair: storeBlocks.orMasked(),
 	LoadBlocks: loadBlocks, LoadBlocksTransposed: loadBlocks, GatherQuad: loadBlocks.orMasked(),
 	ScatterWords: takes(void, scalars, integers, 1<<I32|quads).orMasked(),
 	Fetch:        takes(void, scalars, integers, 1<<I32, masks).orMasked(),
@@ -91,7 +94,7 @@ func (k *Kernel) Verify() error { return k.verify(true) }
 func (k *Kernel) VerifyFor(t Target) error {
 	var missing error
 	Walk(k.Body, func(in *Instr) {
-		if (in.Op == DotPairs || in.Op == ToPairs) && !t.DotPairs || in.Op.NeedsTensorCores() && !t.TensorCores {
+		if (in.Op == DotPairs || in.Op == ToPairs) && !t.DotPairs || in.Op.NeedsTensorCores() && !t.TensorCores || in.Op.NeedsTeams() && !t.Teams {
 			missing = fmt.Errorf("ir: the target has no %v", in.Op)
 		}
 	})
@@ -173,6 +176,8 @@ func (v *verifier) instr(in *Instr, outermost bool) error {
 		return errors.New("is not outermost")
 	case in.Op.NeedsTensorCores() && !in.Op.IsLanewise() && (v.Subgroups == 0 || v.Lanes != SubgroupSize):
 		return errors.New("needs subgroups with one lane to a thread")
+	case in.Op == TeamMultiply && (v.Subgroups%TeamSubgroups != 0 || len(in.Args) < 6 || len(in.Sums())%4 != 0 || 2*len(in.Sums()) > MostTeamColumns):
+		return errors.New("needs whole teams, and whole blocks of sums")
 	case in.Type.IsWide() && !v.allowWide:
 		return fmt.Errorf("has 64-bit lanes, of which %d do not fit a vector", v.Lanes)
 	}
@@ -180,8 +185,8 @@ func (v *verifier) instr(in *Instr, outermost bool) error {
 		if !v.visible[arg] {
 			return fmt.Errorf("argument %d is not visible here", i)
 		}
-		if (arg.Op == Var) != (i == 0 && (in.Op == Get || in.Op == Set)) {
-			return fmt.Errorf("argument %d: a variable is the first argument of get and set, and of nothing else", i)
+		if (arg.Op == Var) != (i == 0 && (in.Op == Get || in.Op == Set) || i >= 2 && in.Op == TeamMultiply) {
+			return fmt.Errorf("argument %d: a variable is the first argument of get and set, or the sum of a team, and nothing else", i)
 		}
 	}
 	if err := signatures[in.Op].check(in); err != nil {
@@ -206,6 +211,9 @@ func (s signature) check(in *Instr) error {
 	want := s.args
 	if s.masked && len(in.Args) > len(want) {
 		want = append(slices.Clip(want), masks)
+	}
+	if in.Op == TeamMultiply {
+		want = slices.Concat(want, slices.Repeat([]typeSet{1 << F32}, len(in.Sums())))
 	}
 	if len(in.Args) != len(want) {
 		return fmt.Errorf("has %d arguments, not %d", len(in.Args), len(want))
@@ -257,9 +265,9 @@ func (v *verifier) access(in *Instr) error {
 	}
 	moved := in.Type
 	switch in.Op {
-	case Prefetch, GatherQuad, ScatterWords:
+	case Prefetch, GatherQuad, ScatterWords, ScatterPair:
 		return nil
-	case LoadBlocks, LoadBlocksTransposed, Fetch:
+	case LoadBlocks, LoadBlocksTransposed, StoreBlocks, StoreBlocksTransposed, Fetch:
 		if v.Buffers[in.Buffer].Local == (in.Op == Fetch) {
 			return errors.New("addresses the wrong kind of buffer")
 		}

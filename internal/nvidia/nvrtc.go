@@ -80,7 +80,11 @@ func openCache() *diskcache.Cache {
 
 // Compile returns a CUBIN for a compute capability, from the disk if it is there.
 func (c *Compiler) Compile(source string, capability int, options []string) ([]byte, error) {
-	options = append(slices.Clip(options), fmt.Sprint("--gpu-architecture=sm_", capability))
+	architecture := fmt.Sprint("--gpu-architecture=sm_", capability)
+	if capability == 90 {
+		architecture += "a" // with the instructions that no later card has
+	}
+	options = append(slices.Clip(options), architecture)
 	if c.cache == nil {
 		return c.compile(source, options)
 	}

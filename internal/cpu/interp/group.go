@@ -11,7 +11,7 @@ import (
 
 // GPU is the machine that the interpreter presents to test schedules for GPUs.
 // It has the limits of an H100.
-var GPU = ir.Target{VectorBytes: 4 * ir.SubgroupSize, Registers: 64, GPU: true, ThreadLanes: 4, SharedBytes: 227 << 10, TensorCores: true}
+var GPU = ir.Target{VectorBytes: 4 * ir.SubgroupSize, Registers: 64, GPU: true, ThreadLanes: 4, SharedBytes: 227 << 10, TensorCores: true, Teams: true}
 
 // A subgroup is a coroutine that runs from one barrier to the next.
 type subgroup struct {

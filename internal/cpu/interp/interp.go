@@ -139,8 +139,8 @@ func (c *compiler) block(body []*ir.Instr) []step {
 		if in.Type != ir.Void {
 			c.registers[in.ID] = c.allocate(in.Type)
 		}
-		var args [5]register
-		for i, arg := range in.Args {
+		var args [3]register
+		for i, arg := range in.Args[:min(len(in.Args), len(args))] {
 			args[i] = c.registers[arg.ID]
 		}
 		if s := c.step(operands{in, c.registers[in.ID], args[0], args[1], args[2]}); s != nil {

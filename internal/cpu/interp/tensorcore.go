@@ -48,9 +48,13 @@ func (c *compiler) tensorStep(o operands) step {
 	case ir.RoughCos:
 		return eachLane(o, func(x float32) float32 { return float32(math.Cos(float64(x))) })
 	case ir.MultiplyBF16:
-		return multiply(d, args, func(bits uint16) float32 { return math.Float32frombits(uint32(bits) << 16) })
+		return multiply(d, args, fromBF16)
 	case ir.MultiplyF16:
-		return multiply(d, args, func(bits uint16) float32 { return float16.Frombits(bits).Float32() })
+		return multiply(d, args, fromF16)
+	case ir.MultiplyTF32:
+		return multiplyTF32(d, args)
+	case ir.TeamMultiply:
+		return c.teamMultiply(o)
 	case ir.Commit:
 		return func(f frame) { f.subgroup.commit() }
 	case ir.Await:
@@ -76,36 +80,6 @@ func pack(o operands, narrow func(float32) uint16) step {
 	}
 }
 
-func multiply(d register, args [4]register, widen func(uint16) float32) step {
-	// unpack sets eight columns, from left on, of eight rows.
-	unpack := func(rows [][16]float32, left int, block *[ir.SubgroupSize]uint32) {
-		for lane, word := range block {
-			pair := rows[lane/4][left+lane%4*2:]
-			pair[0], pair[1] = widen(uint16(word)), widen(uint16(word>>16))
-		}
-	}
-	return func(f frame) {
-		var a [16][16]float32
-		var bT [8][16]float32
-		for block := range 4 {
-			unpack(a[block%2*8:], block/2*8, &quadAt(f, args[0])[block])
-		}
-		unpack(bT[:], 0, words(f, args[1]))
-		unpack(bT[:], 8, words(f, args[2]))
-		out, sums := quadAt(f, d), quadAt(f, args[3])
-		for part := range out {
-			for lane := range out[part] {
-				row, column := &a[part/2*8+lane/4], &bT[lane%4*2+part%2]
-				sum := math.Float32frombits(sums[part][lane])
-				for p, x := range row {
-					sum += float32(x * column[p])
-				}
-				out[part][lane] = math.Float32bits(sum)
-			}
-		}
-	}
-}
-
 // pieceStep translates the memory instructions that move several elements for each lane.
 func (c *compiler) pieceStep(o operands) step {
 	a := &access{buffer: c.kernel.Buffers[o.Buffer], offset: o.a, imm: o.Imm, index: o.b, wideIndex: o.Args[1].Type == ir.I64}
@@ -115,6 +89,8 @@ func (c *compiler) pieceStep(o operands) step {
 	switch o.Op {
 	case ir.LoadBlocks, ir.LoadBlocksTransposed:
 		return loadBlocks(o, a)
+	case ir.StoreBlocks, ir.StoreBlocksTransposed:
+		return storeBlocks(o, a)
 	case ir.GatherQuad:
 		return func(f frame) {
 			out := quadAt(f, o.d)
@@ -125,8 +101,11 @@ func (c *compiler) pieceStep(o operands) step {
 				}
 			})
 		}
-	case ir.ScatterWords:
+	case ir.ScatterWords, ir.ScatterPair:
 		parts := o.c.lanes / ir.SubgroupSize
+		if o.Op == ir.ScatterPair {
+			parts = 2
+		}
 		return func(f frame) {
 			a.eachLane(f, func(lane int) {
 				to := unsafe.Slice((*uint32)(a.piece(f, lane)), parts)
@@ -162,6 +141,21 @@ func loadBlocks(o operands, a *access) step {
 				if out[lane] = uint32(rows[i][j]) | uint32(rows[i][j+1])<<16; transposed {
 					out[lane] = uint32(rows[j][i]) | uint32(rows[j+1][i])<<16
 				}
+			}
+		}
+	}
+}
+
+func storeBlocks(o operands, a *access) step {
+	transposed := o.Op == ir.StoreBlocksTransposed
+	return func(f frame) {
+		for block, words := range quadAt(f, o.c) {
+			for n := range 2 * len(words) {
+				i, j := n/8, n%8
+				if transposed {
+					i, j = j, i
+				}
+				(*[8]uint16)(a.piece(f, 8*block+i))[j] = uint16(words[n/2] >> (n % 2 * 16))
 			}
 		}
 	}
