@@ -129,7 +129,7 @@ func TestComplexDTypes(t *testing.T) {
 // An op that is written with others must not inherit a meaning for complex numbers by accident.
 func TestOtherOpsRefuseComplexNumbers(t *testing.T) {
 	defined := strings.Fields(`Abs Add All Angle Any Conj CumSum DiagEmbed Diagonal Diff Div Equal Exp ExpandDims Flatten Flip
-		Imag Index IsClose IsFinite IsInf IsNaN Log MatMul Mean MoveAxis Mul MulAdd Neg NonZero Norm NotEqual Outer Pad PadConstant
+		Imag Index IsClose IsFinite IsInf IsNaN Log MatMul MatMulAdd Mean MoveAxis Mul MulAdd Neg NonZero Norm NotEqual Outer Pad PadConstant
 		Permute Prod Real Reciprocal Repeat Roll Slice SliceStep Square Std StopGradient Sub Sum SwapAxes T Tile Trace Tril Triu
 		Unfold Var`)
 	z := kiln.Ones(kiln.C64, 2, 2)

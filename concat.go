@@ -162,7 +162,7 @@ func joinPaddings(terms []*Tensor) (others []*Tensor) {
 		start := op.Inputs[0].Shape[axis]
 		pads = append(pads, padding{t, tensorOf(part), axis, start, start + part.Shape[axis]})
 	}
-	if len(pads) < 2 {
+	if len(pads) == 0 || len(pads) == 1 && len(pads[0].part.piecesAlong(pads[0].axis)) == 1 {
 		return terms
 	}
 	slices.SortStableFunc(pads, func(a, b padding) int { return a.start - b.start })
@@ -173,7 +173,15 @@ func joinPaddings(terms []*Tensor) (others []*Tensor) {
 			others = append(others, p.whole)
 			continue
 		}
-		parts, end = append(parts, whole.gap(axis, p.start-end), p.part), p.end
+		parts, end = append(append(parts, whole.gap(axis, p.start-end)), p.part.piecesAlong(axis)...), p.end
 	}
 	return append(others, concat("concat", axis, append(parts, whole.gap(axis, whole.shape()[axis]-end))))
+}
+
+// piecesAlong returns what t joins along an axis, or else t. Joining those to more saves a copy.
+func (t *Tensor) piecesAlong(axis int) []*Tensor {
+	if op := t.n.Op(); op != nil && op.Kind == graph.Concat && op.Peers == nil && op.Params[0] == axis && !t.DType().IsComplex() {
+		return tensorsOf(op.Inputs)
+	}
+	return []*Tensor{t}
 }

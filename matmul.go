@@ -23,6 +23,9 @@ func (t *Tensor) MatMul(u *Tensor) *Tensor {
 		return a.MatMul(b.ExpandDims(1)).Squeeze(-1)
 	case a.Rank() == 1:
 		return a.ExpandDims(0).MatMul(b).Squeeze(-2)
+	case b.Rank() == 2 && misaligned(a, b):
+		k, n := b.Dim(0), b.Dim(1)
+		return a.Pad(-1, 0, toAlign(k)).MatMul(b.aligned()).Slice(-1, 0, n)
 	case b.Rank() == 2:
 		// One tall product, and so one product for the gradient of b too.
 		rows, n, _ := a.around(a.Rank() - 1)
@@ -34,6 +37,59 @@ func (t *Tensor) MatMul(u *Tensor) *Tensor {
 	}
 	batched := func(x *Tensor) *Tensor { return x.BroadcastTo(slices.Concat(batch, x.shape()[x.Rank()-2:])...) }
 	return product(batched(a), batched(b))
+}
+
+// misaligned reports whether a tall product of 16-bit floats is worth padding with
+// zeros. A vendor's takes several times as long unless rows are multiples of 16 bytes.
+func misaligned(a, b *Tensor) bool {
+	const leastRows = 512
+	dt, k, n := a.DType(), b.Dim(0), b.Dim(1)
+	return (dt == F16 || dt == BF16) && toAlign(k)+toAlign(n) > 0 && a.Size() >= leastRows*k && !widensBytes(b.node()) &&
+		commonDevice([]*graph.Node{a.node(), b.node()}).Target().VendorProduct
+}
+
+// toAlign returns how many zeros to add to a long axis of a product.
+func toAlign(n int) int {
+	const short, needed, best = 128, 8, 64
+	if n <= short || n%needed == 0 {
+		return 0
+	}
+	return -n & (best - 1)
+}
+
+// aligned pads a matrix, and keeps its layout in memory.
+func (t *Tensor) aligned() *Tensor {
+	if t.transposeOf([]int{1, 0}) != nil {
+		return t.T().aligned().T()
+	}
+	return t.Pad(0, 0, toAlign(t.Dim(0))).Pad(1, 0, toAlign(t.Dim(1)))
+}
+
+// MatMulAdd returns t.MatMul(u).Add(z). For 16-bit floats, a matrix u and a
+// vector z, a GPU may add z before it rounds, which saves a pass over the result.
+func (t *Tensor) MatMulAdd(u, z *Tensor) *Tensor {
+	const leastRows = 64 // fewer are quick to pass over, and may have better kernels than the vendor's
+	y := t.MatMul(u)
+	dt := y.DType()
+	if z.given("matmul").DType() != dt || dt != F16 && dt != BF16 || t.Rank() < 2 || u.Rank() != 2 ||
+		!slices.Equal(z.shape(), u.shape()[1:]) || y.Size() <= leastRows*z.Size() || widensBytes(u.node()) {
+		return y.Add(z)
+	}
+	if t, u = t.Cast(dt), u.Cast(dt); misaligned(t, u) {
+		return t.Pad(-1, 0, toAlign(u.Dim(0))).MatMulAdd(u.aligned(), z.Pad(0, 0, toAlign(z.Size()))).Slice(-1, 0, z.Size())
+	}
+	rows, n, _ := t.around(t.Rank() - 1)
+	return recordKernel(&graph.Op{
+		Name: "matmuladd", Inputs: []*graph.Node{t.Reshape(rows, n).node(), u.node(), z.node()},
+		Kernel: func(k *kernel.Builder, in, out []*kernel.Buffer) {
+			if !k.VendorProductAdd(in[0], in[1], in[2], out[0]) {
+				matmul.Kernel(k, in[0], in[1], k.Sink("matmuladd", dt, out[0].Shape(), func(x kernel.Value, at kernel.Index) {
+					out[0].Store(x.Add(in[2].Load(at[1])), at...)
+				}))
+			}
+		},
+		Gradient: func(b *Backward) []*Tensor { return append(productGradient(b), b.Grads[0].sumTo(b.Inputs[2].shape())) },
+	}, dt, rows, z.Size()).Reshape(y.shape()...)
 }
 
 // product multiplies matrices that have the same leading axes.
@@ -52,11 +108,13 @@ func product(a, b *Tensor) *Tensor {
 		Name: "matmul", Inputs: []*graph.Node{a.node(), b.node()},
 		Kernel:    func(k *kernel.Builder, in, out []*kernel.Buffer) { matmul.Kernel(k, in[0], in[1], out[0]) },
 		ReadsOnce: func(input int) bool { return input == 1 && fuse },
-		Gradient: func(back *Backward) []*Tensor {
-			a, b, g := back.Inputs[0], back.Inputs[1], back.Grads[0]
-			return []*Tensor{productLike(a, g, b.T()), productLike(b, a.T(), g)}
-		},
+		Gradient:  productGradient,
 	}, dt, a.shapeWith(a.Rank()-1, b.Dim(-1))...)
+}
+
+func productGradient(back *Backward) []*Tensor {
+	a, b, g := back.Inputs[0], back.Inputs[1], back.Grads[0]
+	return []*Tensor{productLike(a, g, b.T()), productLike(b, a.T(), g)}
 }
 
 // widensBytes reports whether a node is a short expression of bytes, as a

@@ -57,3 +57,29 @@ func TestMatMulGradientsOfTransposedOperands(t *testing.T) {
 		return []*kiln.Tensor{in[0].T().MatMul(in[1].T()), in[1].MatMul(in[1].T()), in[0].T().MatMul(in[0])}
 	}, tensortest.Normal(r, 2, 19, 5), tensortest.Normal(r, 7, 19))
 }
+
+// The tall products have odd widths, which a vendor's routine needs padded.
+func TestMatMulAdd(t *testing.T) {
+	tensortest.EachCase(t, [][3]int{{35, 8, 24}, {256, 2, 131}, {256, 131, 2}}, func(t *testing.T, d *kiln.Device, c [3]int) {
+		if c[0] > 100 {
+			tensortest.SkipIfCompilerIsSlow(t, d)
+		}
+		r, m, k, n := rand.New(rand.NewPCG(1, 2)), c[0], c[1], c[2]
+		var narrow, wide []*kiln.Tensor
+		for _, shape := range [][]int{{2, m, k}, {n, k}, {n + 1}, {2, m, n}} {
+			x := tensortest.OnHost(tensortest.Normal(r, shape...).Cast(kiln.BF16))
+			narrow, wide = append(narrow, x.To(d)), append(wide, x.Cast(kiln.F64))
+		}
+		results := func(in []*kiln.Tensor, f func(x, u, z *kiln.Tensor) *kiln.Tensor) []*kiln.Tensor {
+			out, grads := kiln.VJP(func(in []*kiln.Tensor) []*kiln.Tensor {
+				return []*kiln.Tensor{f(in[0], in[1].T(), in[2].Slice(0, 1, n+1))}
+			}, in[:3], in[3:])
+			return append(out, grads...)
+		}
+		apart := func(x, u, z *kiln.Tensor) *kiln.Tensor { return x.MatMul(u).Add(z) }
+		want := results(wide, apart)
+		for i, got := range append(results(narrow, (*kiln.Tensor).MatMulAdd), results(narrow, apart)...) {
+			tensortest.Close(t, fmt.Sprint("result ", i), got, want[i%len(want)], 1e-2)
+		}
+	})
+}

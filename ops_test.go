@@ -210,8 +210,8 @@ func TestOpsMatchFiniteDifferences(t *testing.T) {
 }
 
 func TestEveryOpHasVectors(t *testing.T) {
-	covered := map[string]bool{"Cast": true, "Put": true, "Require": true, "StopGradient": true, "To": true} // elsewhere
-	for _, name := range []string{"Real", "Imag", "Conj", "Angle"} {                                         // in complex_test.go
+	covered := map[string]bool{"Cast": true, "MatMulAdd": true, "Put": true, "Require": true, "StopGradient": true, "To": true} // elsewhere
+	for _, name := range []string{"Real", "Imag", "Conj", "Angle"} {                                                            // in complex_test.go
 		covered[name] = true
 	}
 	for _, c := range allOpCases(t) {

@@ -11,7 +11,18 @@ import (
 // VendorProduct stores the product of a [batch..., M, K] and b [batch..., K, N]
 // in c [batch..., M, N] by the device's own routine, and reports whether it has
 // one for them. Operands that the routine cannot address pass through Temps.
-func (k *Builder) VendorProduct(a, b, c *Buffer) bool {
+func (k *Builder) VendorProduct(a, b, c *Buffer) bool { return k.vendorProduct(a, b, nil, c) }
+
+// VendorProductAdd is VendorProduct for single matrices of 16-bit floats, which
+// adds a bias [N] to each row before it rounds.
+func (k *Builder) VendorProductAdd(a, b, bias, c *Buffer) bool {
+	if len(c.shape) != 2 || !slices.Equal(bias.shape, c.shape[1:]) {
+		panic(k.misuse("a bias %v cannot be added to a product %v", bias.shape, c.shape))
+	}
+	return bias.dtype == c.dtype && c.dtype != c.dtype.Computed() && slices.Min(c.shape) > 1 && k.vendorProduct(a, b, bias, c)
+}
+
+func (k *Builder) vendorProduct(a, b, bias, c *Buffer) bool {
 	k.betweenLaunches("VendorProduct")
 	rank := len(c.shape)
 	if rank < 2 || len(a.shape) != rank || len(b.shape) != rank ||
@@ -26,9 +37,12 @@ func (k *Builder) VendorProduct(a, b, c *Buffer) bool {
 		return false
 	}
 	p.A, p.B = k.vendorInput(a), k.vendorInput(b)
+	if bias != nil {
+		p.Bias = k.vendorRow(bias)
+	}
 	var direct bool
 	var staged *Buffer
-	if p.C, direct = c.vendorMatrix(); !direct || p.Batch > 1 && p.C.BatchStride < p.M*p.N {
+	if p.C, direct = c.vendorMatrix(); !direct || p.Batch > 1 && p.C.BatchStride < p.M*p.N || bias != nil && p.C.ColumnStride != 1 {
 		staged, p.C = k.stage(c, false)
 	}
 	k.program.Phases = append(k.program.Phases, ir.Phase{Product: p})
@@ -50,6 +64,18 @@ func (k *Builder) vendorInput(b *Buffer) ir.Matrix {
 	}
 	k.copy(staged, b)
 	return m
+}
+
+// vendorRow copies a vector unless it is dense, and as aligned as an argument.
+func (k *Builder) vendorRow(b *Buffer) *ir.Matrix {
+	row := b.Reshape(1, b.Dim(0))
+	m, direct := row.vendorMatrix()
+	if !direct || m.ColumnStride != 1 || m.Offset*b.dtype.Size()%k.target.Alignment() != 0 {
+		var staged *Buffer
+		staged, m = k.stage(row, false)
+		k.copy(staged, row)
+	}
+	return &m
 }
 
 // stage returns a Temp for a buffer's matrices, or for their transposes, and

@@ -78,9 +78,12 @@ func (l *Linear) Forward(s *kiln.Scope, x *kiln.Tensor) *kiln.Tensor {
 	}
 	x = s.InPrecision(x)
 	var y *kiln.Tensor
-	if l.Scales == nil {
+	switch {
+	case l.Scales == nil && l.LoRA == nil && l.Bias != nil:
+		return x.MatMulAdd(s.InPrecision(s.Get(l.Weight)).T(), s.InPrecision(s.Get(l.Bias)))
+	case l.Scales == nil:
 		y = x.MatMul(s.InPrecision(s.Get(l.Weight)).T())
-	} else {
+	default:
 		y = timesQuantized(x, s.Get(l.Weight), s.Get(l.Scales), cmp.Or(s.Precision(), max(x.DType(), l.DType())))
 	}
 	if l.LoRA != nil {

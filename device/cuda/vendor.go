@@ -23,8 +23,11 @@ func (g *gpu) newProducts(whole ir.Product, args []device.Ref) (commands []*comm
 	for first := 0; first < whole.Batch; first += nvidia.MaxBatch {
 		p, spec := &vendorCall{gpu: g}, whole
 		spec.Batch = min(whole.Batch-first, nvidia.MaxBatch)
-		c := &command{work: p, addresses: make([]uint64, 3)}
-		for _, m := range []*ir.Matrix{&spec.A, &spec.B, &spec.C} {
+		c, matrices := &command{work: p, addresses: make([]uint64, 4)}, []*ir.Matrix{&spec.A, &spec.B, &spec.C}
+		if whole.Bias != nil {
+			matrices = append(matrices, new(*whole.Bias))
+		}
+		for _, m := range matrices {
 			m.Offset += args[m.Arg].Offset/size + first*m.BatchStride
 			c.refs = append(c.refs, device.Ref{Slot: args[m.Arg].Slot, Offset: m.Offset * size})
 		}
@@ -37,7 +40,7 @@ func (g *gpu) newProducts(whole ir.Product, args []device.Ref) (commands []*comm
 			return nil, err
 		}
 		p.call = func(stream uintptr) error {
-			return prepared.Enqueue(stream, uintptr(c.addresses[0]), uintptr(c.addresses[1]), uintptr(c.addresses[2]))
+			return prepared.Enqueue(stream, uintptr(c.addresses[0]), uintptr(c.addresses[1]), uintptr(c.addresses[2]), uintptr(c.addresses[3]))
 		}
 		runtime.AddCleanup(p, (*nvidia.Product).Destroy, prepared)
 		commands = append(commands, c)

@@ -71,6 +71,7 @@ type Product struct {
 	DType          dtype.DType
 	Batch, M, N, K int
 	A, B, C        Matrix
+	Bias           *Matrix // nil, or a dense row that is added to those of a C that lies by rows
 }
 
 // Matrix locates a batch of matrices in an argument. All counts are of elements.

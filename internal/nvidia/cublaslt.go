@@ -25,6 +25,7 @@ const (
 	compute32, compute64             = 68, 70
 	layoutBatch, layoutBatchStride   = 5, 6
 	transposeA                       = 3 // and B next
+	epilogue, biasPointer, addBias   = 7, 8, 4
 	preferWorkspace, preferReduction = 1, 3
 	preferAlignmentA                 = 5 // and B, C and D next
 	reduceInComputeType              = 2
@@ -135,6 +136,11 @@ func (p *Product) describe(spec ir.Product, operands [3]operand) error {
 	if err := lt.MatmulDescCreate.call(uintptr(unsafe.Pointer(&p.description)), compute, dataTypes[spec.DType.Computed()]); err != nil {
 		return err
 	}
+	if spec.Bias != nil { // the heuristic takes the bias's alignment from its pointer
+		if err := cmp.Or(set(lt.MatmulDescSetAttribute, p.description, epilogue, uint32(addBias)), p.setBias(p.blas.workspace)); err != nil {
+			return err
+		}
+	}
 	for i, o := range operands {
 		if !o.byColumns() {
 			o = o.transposed()
@@ -153,6 +159,10 @@ func (p *Product) describe(spec ir.Product, operands [3]operand) error {
 		}
 	}
 	return nil
+}
+
+func (p *Product) setBias(address uintptr) error {
+	return set(p.blas.lt.MatmulDescSetAttribute, p.description, biasPointer, int64(address))
 }
 
 func (p *Product) choose(spec ir.Product, operands [3]operand) error {
@@ -182,8 +192,14 @@ func (p *Product) choose(spec ir.Product, operands [3]operand) error {
 	return err
 }
 
-// Enqueue adds the product to a stream, given each matrix's first element.
-func (p *Product) Enqueue(stream, a, b, c uintptr) error {
+// Enqueue adds the product to a stream, given each matrix's first element,
+// and the bias's or zero.
+func (p *Product) Enqueue(stream, a, b, c, bias uintptr) error {
+	if bias != 0 {
+		if err := p.setBias(bias); err != nil {
+			return err
+		}
+	}
 	if p.swapped {
 		a, b = b, a
 	}
