@@ -44,8 +44,12 @@ func (gr *graph) build(commands []*command) error {
 	if err := cmp.Or(gr.destroy(), driver.GraphCreate.Create(&gr.template, 0)); err != nil {
 		return err
 	}
-	for i, c := range commands {
-		node, err := gr.add(c, commands[max(i-1, 0):i], gr.nodes[max(i-1, 0):])
+	for i, waits := range inLanes(commands) {
+		c, after, nodes := commands[i], make([]*command, len(waits)), make([]uintptr, len(waits))
+		for j, earlier := range waits {
+			after[j], nodes[j] = commands[earlier], gr.nodes[earlier]
+		}
+		node, err := gr.add(c, after, nodes)
 		if err != nil {
 			return err
 		}

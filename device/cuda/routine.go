@@ -106,7 +106,7 @@ func (l *linker) add(step int, st device.Step, p ir.Phase) error {
 	}
 	commands, err := l.commandsFor(st, p)
 	for _, c := range commands {
-		c.step, l.open.commands = step, append(l.open.commands, c)
+		l.open.add(c, step, st, p)
 		if c.refs[0].Slot == scratchSlot {
 			l.scratchBytes = max(l.scratchBytes, c.refs[0].Size)
 		}

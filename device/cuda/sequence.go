@@ -13,6 +13,7 @@ import (
 type command struct {
 	work
 	step      int
+	after     []int // the earlier commands of its sequence that it must follow
 	refs      []device.Ref
 	addresses []uint64 // where the work looks for the address of each ref
 	moved     bool     // whether they have changed since its graph was told
@@ -33,10 +34,11 @@ type sequence struct {
 	canFail  bool
 	runs     int
 	graph    *graph
+	order
 }
 
 func (g *gpu) newSequence() *sequence {
-	s := &sequence{graph: new(graph)}
+	s := &sequence{graph: new(graph), order: order{ends: map[int]int{}}}
 	runtime.AddCleanup(s, func(gr *graph) {
 		if gr.template != 0 {
 			g.discard(gr.destroy)

@@ -64,7 +64,7 @@ type interpreter struct {
 func (d *interpreter) Target() ir.Target { return d.target }
 
 func (d *interpreter) Link(steps []device.Step) (device.Routine, error) {
-	steps = slices.Clone(steps)
+	steps = outOfOrder(steps)
 	for i := range steps {
 		st := &steps[i]
 		st.Phases = slices.Clone(st.Phases)
@@ -75,6 +75,35 @@ func (d *interpreter) Link(steps []device.Step) (device.Routine, error) {
 		}
 	}
 	return d.Device.Link(steps)
+}
+
+// outOfOrder runs each step as late as those that must follow it allow, since a card
+// may. Steps that can fail or need the host keep their places.
+func outOfOrder(steps []device.Step) (ordered []device.Step) {
+	done := make([]bool, len(steps))
+	var run func(i int)
+	run = func(i int) {
+		if !done[i] {
+			done[i] = true
+			for _, earlier := range steps[i].After {
+				run(earlier)
+			}
+			ordered = append(ordered, steps[i])
+		}
+	}
+	runBefore := func(end int) {
+		for i := end - 1; len(ordered) < end; i-- {
+			run(i)
+		}
+	}
+	for i, st := range steps {
+		if st.Faults || slices.ContainsFunc(st.Phases, func(p ir.Phase) bool { return p.Host != nil || p.Direct != nil }) {
+			runBefore(i)
+			run(i)
+		}
+	}
+	runBefore(len(steps))
+	return ordered
 }
 
 // multiply checks that a product's matrices lie as vendors need, and computes it.
@@ -97,6 +126,9 @@ func (d *interpreter) multiply(p *ir.Product, refs []device.Ref) ir.Phase {
 				b := buffers[p.B.Arg].Load(place(p.B, p.K, p.N, at[0], i, at[2]))
 				sum.Set(a.MulAdd(b, sum.Get()))
 			})
+			if p.Bias != nil {
+				sum.Set(sum.Get().Add(buffers[p.Bias.Arg].Load(at[2].Add(p.Bias.Offset))))
+			}
 			buffers[p.C.Arg].Store(sum.Get(), place(p.C, p.M, p.N, at[0], at[1], at[2]))
 		})
 	})

@@ -52,6 +52,9 @@ type Step struct {
 	Phases []ir.Phase
 	Args   []Ref
 	Faults bool // whether any of its kernels has a Fault
+	// After lists, for a GPU, the earlier steps whose memory it shares. It may run beside
+	// the others, unless either can fail.
+	After []int
 }
 
 // Ref is a range of bytes in one of the memories that a routine is run on.

@@ -63,6 +63,11 @@ func New(s *Snapshot, replaces []int) (*Plan, error) {
 		bytes += bytesPerLaunch * len(st.phases)
 	}
 	p.Bytes = bytes
+	if dev.Target().GPU {
+		for i, after := range b.precedence() {
+			linked[i].After = after
+		}
+	}
 	var err error
 	if p.routine, err = dev.Link(linked); err != nil {
 		return nil, errs.New(dev.Name(), "%v", err)
