@@ -132,3 +132,5 @@ func (m *GPT2) positions(length int, state nn.State, layout nn.Layout) *kiln.Ten
 func (m *GPT2) Logits(s *kiln.Scope, x *kiln.Tensor) *kiln.Tensor {
 	return m.Head.Forward(inPrecisionOf(m.Head, s), m.Norm.Forward(s, x))
 }
+
+func (m *GPT2) output() (nn.Layer, *nn.Linear) { return m.Norm, m.Head }

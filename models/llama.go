@@ -85,3 +85,5 @@ func (m *Llama) Encode(s *kiln.Scope, tokens *kiln.Tensor, state nn.State, layou
 func (m *Llama) Logits(s *kiln.Scope, x *kiln.Tensor) *kiln.Tensor {
 	return m.Head.Forward(inPrecisionOf(m.Head, s), m.Norm.Forward(s, x))
 }
+
+func (m *Llama) output() (nn.Layer, *nn.Linear) { return m.Norm, m.Head }

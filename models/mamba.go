@@ -86,6 +86,8 @@ func (m *Mamba) Logits(s *kiln.Scope, x *kiln.Tensor) *kiln.Tensor {
 	return m.Head.Forward(inPrecisionOf(m.Head, s), m.Norm.Forward(s, x))
 }
 
+func (m *Mamba) output() (nn.Layer, *nn.Linear) { return m.Norm, m.Head }
+
 // inPrecisionOf makes a model with 16-bit weights compute in them, though its stream is wider.
 func inPrecisionOf(head *nn.Linear, s *kiln.Scope) *kiln.Scope {
 	if dtype := head.DType(); s.Precision() == 0 && dtype != dtype.Computed() {

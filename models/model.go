@@ -83,8 +83,20 @@ func (m *LanguageModel) LossFrom(s *kiln.Scope, tokens *kiln.Tensor, state nn.St
 // losses returns the loss [B, T] of each of tokens [B, T+1] but the first. The layout is that of the inputs.
 func (m *LanguageModel) losses(s *kiln.Scope, tokens *kiln.Tensor, state nn.State, layout nn.Layout) (*kiln.Tensor, nn.State) {
 	length := tokens.Dim(1)
-	logits, next := m.Forward(s, tokens.Slice(1, 0, length-1), state, layout)
-	return nn.CrossEntropy(logits, tokens.Slice(1, 1, length)), next
+	inputs, layout, restore := compactTokens("LanguageModel.Loss", tokens.Slice(1, 0, length-1), 1, layout)
+	x, next := m.Encode(s, inputs, state, layout)
+	x, targets := restore(x), tokens.Slice(1, 1, length)
+	switch m.Network.(type) {
+	case *Mamba, *Llama, *GPT2: // not a type that embeds one, whose Logits may be its own
+		norm, head := m.Network.(linearHeaded).output()
+		return head.CrossEntropy(inPrecisionOf(head, s), norm.Forward(s, x), targets), next
+	}
+	return nn.CrossEntropy(m.Logits(s, x), targets), next
+}
+
+// A linearHeaded network makes its logits with a norm and a linear layer.
+type linearHeaded interface {
+	output() (norm nn.Layer, head *nn.Linear)
 }
 
 // compactTokens is [nn.Layout.Compact] for ids.

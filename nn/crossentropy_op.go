@@ -56,10 +56,8 @@ func (crossEntropyOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 		surprise := func(class kernel.Value) kernel.Value { return logSum.Sub(logits.Load(row, class).Sub(peak)) }
 		loss, total := zero, zero
 		if targets != nil {
-			target := targets.Load(row).Cast(kernel.I64)
-			k.Check(target.GreaterEqual(0).And(target.Less(classes)).Or(target.Equal(IgnoredTarget)), badTarget(classes))
 			total = weights.Load(row)
-			loss = surprise(target.Max(0).Min(classes - 1)).Mul(total)
+			loss = surprise(checkedTarget(k, targets, row, classes)).Mul(total)
 		}
 		if shares != nil {
 			total = total.Add(k.Fold(classes, zero, add, func(class kernel.Value) kernel.Value { return shares.Load(row, class) }))
@@ -72,6 +70,13 @@ func (crossEntropyOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 			out[i].Store(result, row)
 		}
 	})
+}
+
+// checkedTarget returns a row's target, or any class if it is ignored.
+func checkedTarget(k *kernel.Builder, targets *kernel.Buffer, row kernel.Value, classes int) kernel.Value {
+	target := targets.Load(row).Cast(kernel.I64)
+	k.Check(target.GreaterEqual(0).And(target.Less(classes)).Or(target.Equal(IgnoredTarget)), badTarget(classes))
+	return target.Max(0).Min(classes - 1)
 }
 
 // logitRun is how many logits stay in the nearest cache between two passes, so that a long row is
