@@ -155,3 +155,23 @@ func TestRequireGuardsAStepThatReturnsNoLoss(t *testing.T) {
 		})
 	})
 }
+
+func TestALargeVariableIsOverwrittenOnceNoTensorHasItsValue(t *testing.T) {
+	const size = 16 << 20
+	v, s := kiln.NewVar(kiln.Zeros(kiln.F32, size)), kiln.NewScope(0)
+	count := kiln.Compile(func(s *kiln.Scope, _ ...*kiln.Tensor) []*kiln.Tensor {
+		s.Set(v, s.Get(v).Add(1))
+		return nil
+	})
+	kiln.ResetPeak()
+	before := kiln.ReadStats().LiveBytes
+	count(s)
+	if grown := kiln.ReadStats().PeakBytes - before; grown > size {
+		t.Errorf("the first step took %d bytes more", grown)
+	}
+	kept := v.Value()
+	count(s)
+	if then, now := kept.Max().Item(), v.Value().Min().Item(); then != 1 || now != 2 {
+		t.Errorf("a value that was kept is %v and the variable is %v, want 1 and 2", then, now)
+	}
+}

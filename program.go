@@ -107,6 +107,7 @@ func (p *program) transact(w *workspace, in []*Tensor) {
 		p.lock()
 	}
 	defer p.unlock()
+	unshare(t.written)
 	p.bind(w, in)
 	next := w.Roots[p.results:]
 	for i, v := range t.written {

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/kiln/kiln/internal/alloc"
 	"github.com/kiln/kiln/internal/device"
 	"github.com/kiln/kiln/internal/errs"
 	"github.com/kiln/kiln/internal/graph"
@@ -109,6 +110,21 @@ func (v *Var) relocate(m *device.Memory) {
 	if m != v.memory {
 		v.memory, v.spare = m, nil
 		v.shared.Store(false)
+	}
+}
+
+// unshare finds those of some locked variables whose memory no tensor has any more.
+// Otherwise the step after a model is made, loaded or saved would hold all of it twice.
+func unshare(vars []*Var) {
+	var shared []*Var
+	var memories []**device.Memory
+	for _, v := range vars {
+		if v.shared.Load() {
+			shared, memories = append(shared, v), append(memories, &v.memory)
+		}
+	}
+	for i, sole := range alloc.Sole(memories) {
+		shared[i].shared.Store(!sole)
 	}
 }
 

@@ -56,7 +56,8 @@ func Handle(m *device.Memory) uintptr { return m.Block.(*block).Handle }
 // A block is the memory behind a buffer.
 type block struct {
 	Region
-	capacity int
+	capacity  int
+	allocator *Allocator
 
 	owner weak.Pointer[device.Memory]
 	index int // its place among the blocks in use, or -1
@@ -97,7 +98,7 @@ func (a *Allocator) Alloc(size int) (*device.Memory, error) {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	_, capacity := SizeClass(max(size, minBlock))
+	capacity := capacityFor(size)
 	b, err := a.obtain(capacity)
 	if err != nil {
 		return nil, err
@@ -151,7 +152,7 @@ func (a *Allocator) reuseOrGrow(capacity int) (*block, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %s more beside %s of tensors: %w", ErrOutOfMemory, mebibytes(capacity), mebibytes(a.live), err)
 	}
-	return &block{Region: region, capacity: capacity}, nil
+	return &block{Region: region, capacity: capacity, allocator: a}, nil
 }
 
 // Free reclaims memory at once.

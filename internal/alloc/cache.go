@@ -17,6 +17,14 @@ func SizeClass(size int) (class, capacity int) {
 	return shift*ClassesPerDoubling + steps, steps << shift
 }
 
+// capacityFor returns the size of the block for some bytes. An eighth of a
+// training step's arena would be too much to waste.
+func capacityFor(size int) int {
+	const mostWaste = 64 << 20
+	_, capacity := SizeClass(max(size, minBlock))
+	return min(capacity, (max(size, 1)+mostWaste-1)&^(mostWaste-1))
+}
+
 // A blockCache keeps free blocks, since new ones cost page faults or a call of a driver.
 type blockCache struct {
 	lists map[int][]*block // by capacity, the most recently freed last

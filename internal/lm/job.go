@@ -52,7 +52,7 @@ func newJob(ctx context.Context, device *kiln.Device, o Options) (j *job, err er
 		j.Rate = fullTuningRate(j.params.Size())
 	}
 	r, undecayed := j.recipe(), j.params.Filter(func(p nn.Param) bool { return len(p.Var.Shape()) == 1 || !strings.HasSuffix(p.Name, ".weight") })
-	return j, kiln.Try(func() {
+	err = kiln.Try(func() {
 		j.optimizer = optim.NewAdamW(j.params, optim.Options{
 			Rate:        r.Rate,
 			Schedule:    optim.WarmupCosine(r.Warmup, o.Steps, r.Floor),
@@ -62,6 +62,11 @@ func newJob(ctx context.Context, device *kiln.Device, o Options) (j *job, err er
 			Groups:      []optim.Group{{Params: undecayed, WeightDecay: 0}},
 		})
 	})
+	if err != nil {
+		return nil, err
+	}
+	// The moments would follow in the first step, whose peak would then count them twice.
+	return j, kiln.Move(device, j.optimizer.State().Filter(func(p nn.Param) bool { return len(p.Var.Shape()) > 0 }).Vars()...)
 }
 
 // makeModel draws on the CPU, so that a seed gives the same start on every device.
