@@ -14,8 +14,25 @@ func (t *Tensor) activation(name string, f func(kernel.Value) kernel.Value, deri
 }
 
 // Sigmoid returns 1 / (1 + exp(-t)).
-func (t *Tensor) Sigmoid() *Tensor {
-	return t.function("sigmoid", kernel.Value.Sigmoid, func(g, _, y *Tensor) *Tensor { return g.Mul(y.Neg().MulAdd(y, y)) })
+func (t *Tensor) Sigmoid() *Tensor { return sigmoidFor(F32).of(t) }
+
+// A sigmoid is one way to compute that function.
+type sigmoid struct {
+	name string
+	f    func(kernel.Value) kernel.Value
+}
+
+// sigmoidFor returns the fastest whose error does not show in a dtype. The exact
+// one takes a GPU longer than moving 16-bit numbers does.
+func sigmoidFor(t DType) sigmoid {
+	if t == F16 || t == BF16 {
+		return sigmoid{"roughsigmoid", kernel.Value.RoughSigmoid}
+	}
+	return sigmoid{"sigmoid", kernel.Value.Sigmoid}
+}
+
+func (s sigmoid) of(t *Tensor) *Tensor {
+	return t.function(s.name, s.f, func(g, _, y *Tensor) *Tensor { return g.Mul(y.Neg().MulAdd(y, y)) })
 }
 
 // LogSigmoid returns the logarithm of Sigmoid, without overflow.
@@ -37,8 +54,9 @@ func (t *Tensor) Softsign() *Tensor {
 
 // SiLU returns t * sigmoid(t).
 func (t *Tensor) SiLU() *Tensor {
-	return t.activation("silu", func(x kernel.Value) kernel.Value { return x.Mul(x.Sigmoid()) }, func(x *Tensor) *Tensor {
-		s := x.Sigmoid()
+	sigmoid := sigmoidFor(t.given("silu").DType())
+	return t.activation("silu", func(x kernel.Value) kernel.Value { return x.Mul(sigmoid.f(x)) }, func(x *Tensor) *Tensor {
+		s := sigmoid.of(x)
 		return s.Neg().MulAdd(s, s).MulAdd(x, s)
 	})
 }
@@ -67,11 +85,12 @@ func (t *Tensor) GELUTanh() *Tensor {
 	// (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel where u is negative.
 	const linear = 2 * math.Sqrt2 / math.SqrtPi
 	const cubic = 0.044715 * linear
+	sigmoid := sigmoidFor(t.given("gelutanh").DType())
 	return t.activation("gelutanh", func(x kernel.Value) kernel.Value {
-		return x.Mul(x.Mul(x).MulAdd(cubic, linear).Mul(x).Sigmoid())
+		return x.Mul(sigmoid.f(x.Mul(x).MulAdd(cubic, linear).Mul(x)))
 	}, func(x *Tensor) *Tensor {
 		square := x.Square()
-		s := square.MulAdd(cubic, linear).Mul(x).Sigmoid()
+		s := sigmoid.of(square.MulAdd(cubic, linear).Mul(x))
 		return s.Neg().MulAdd(s, s).Mul(x).MulAdd(square.MulAdd(3*cubic, linear), s)
 	})
 }

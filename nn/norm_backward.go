@@ -82,6 +82,10 @@ func (op normBackwardOp) Define(operands []*kiln.Tensor) (grads []*kiln.Tensor) 
 // ReadsOnce holds for dy. The forward pass has read the others already, so they are in memory.
 func (normBackwardOp) ReadsOnce(input int) bool { return input == 5 }
 
+// shortRow is a width whose running sums would all lie in one subgroup's registers, and leave
+// a GPU too few threads.
+const shortRow = 1024
+
 func (op normBackwardOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 	b := normBackward{k: k, normOperands: normOperandsOf(in), computed: op.computed}
 	for _, operand := range []**kernel.Buffer{&b.x, &b.gate, &b.dy} {
@@ -92,6 +96,8 @@ func (op normBackwardOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 	rounds := plainRounds
 	if b.gate != nil {
 		rounds = gatedBackwardRounds
+	} else if b.dy.Dim(2) <= shortRow {
+		rounds = 1
 	}
 	sumColumns(k, b.dy.Shape(), rounds, op.computed, []*kernel.Buffer{dWeight, dBias}, b.row)
 }

@@ -10,6 +10,7 @@ import (
 type uses struct {
 	reader   *value // the nearest consumer that is not inlined, or a view on the way to it
 	repeated bool   // some element would be computed more than once
+	reread   bool   // even for one reader
 	depth    int    // the most inlined ops between it and a reader
 }
 
@@ -32,7 +33,7 @@ func (b *builder) chooseAnchors() {
 		case v.storage != nil || v.concat != nil || v.is(graph.Call) || v.is(graph.Concat) || v.uses.depth > maxDepth:
 			v.anchored = true
 		case !v.isView():
-			v.anchored = b.device.Unfused || v.uses.repeated && !free[v]
+			v.anchored = b.device.Unfused || v.uses.repeated && !free[v] && (v.uses.reread || !v.widensResult())
 		case v.uses.repeated && !free[v]:
 			base := v.viewed()
 			v.anchored = isSliver(v.size, base.size) && (base.is(graph.Pointwise) || base.is(graph.Indexed))
@@ -45,7 +46,8 @@ func (b *builder) chooseAnchors() {
 		}
 		for i, in := range v.inputs {
 			use := through
-			use.repeated = use.repeated || v.rereads(i)
+			use.reread = use.reread || v.rereads(i)
+			use.repeated = use.repeated || use.reread
 			in.uses.merge(use)
 		}
 	}
@@ -61,12 +63,18 @@ func (v *value) viewed() *value {
 	return v
 }
 
+// widensResult reports whether v is a wider copy of a call's result, such as the
+// gradient of a weight under mixed precision. Its readers do better to load that.
+func (v *value) widensResult() bool {
+	return v.op.Name == "cast" && v.inputs[0].viewed().is(graph.Result) && v.inputs[0].bytes() < v.bytes()
+}
+
 // isSliver reports whether a part of an array is better computed by itself.
 func isSliver(part, whole int) bool { return part < whole/64 }
 
 func (u *uses) merge(other uses) {
 	u.repeated = u.repeated || other.repeated || u.reader != nil && u.reader != other.reader
-	u.reader, u.depth = other.reader, max(u.depth, other.depth)
+	u.reader, u.reread, u.depth = other.reader, u.reread || other.reread, max(u.depth, other.depth)
 }
 
 // rereads reports whether computing all of v may read an element of an input twice.
