@@ -65,7 +65,9 @@ func withMarks(digits string) number {
 		return number{digits: digits}
 	}
 	if mark := digits[first]; first == last && (mark == '.' || mark == ',') {
-		return number{digits: strings.Replace(digits, ",", ".", 1), mark: mark, doubtful: len(digits)-first == 4 && grouped.MatchString(digits)}
+		whole, rest := strings.TrimLeft(digits[:first], "+-"), digits[first+1:]
+		doubtful := len(rest) == 3 && !strings.ContainsAny(rest, "eE") && whole != "" && len(whole) <= 3 && whole[0] != '0'
+		return number{digits: strings.Replace(digits, ",", ".", 1), mark: mark, doubtful: doubtful}
 	}
 	if !grouped.MatchString(digits) {
 		return number{digits: digits}
