@@ -122,7 +122,7 @@ func (l layer) multiplyTile(t kernel.Product, tile, strip kernel.Value, out wind
 	}
 	k.Product(t)
 	k.If(l.last, func() {
-		out.each(func(i, j kernel.Value) { out.store(l.sums.Load(tile, strip, i, j), i, j) })
+		out.copyFrom(func(i, j kernel.Value) kernel.Value { return l.sums.Load(tile, strip, i, j) })
 	})
 }
 

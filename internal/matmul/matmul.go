@@ -41,8 +41,12 @@ func Kernel(k *kernel.Builder, a, b, c *kernel.Buffer) {
 		p.onGPU()
 		return
 	}
-	if p.n <= k.Lanes()/2 && p.m > p.n {
-		p = p.transposed() // the lanes run along n, and would be mostly idle
+	if p.suitsElements() {
+		p.byElements()
+		return
+	}
+	if p.suitsTransposing() {
+		p = p.transposed()
 	}
 	if p.m <= maxStreamedRows(k) && p.b.onlyByColumns() {
 		p.streamed()
@@ -59,6 +63,17 @@ type product struct {
 	batch       []int
 	m, n, depth int
 	a, b, c     matrix
+}
+
+// suitsTransposing reports whether the lanes do better along m than along n, where they would be
+// mostly idle. With few registers, a few rows also do not repay turning all of b round.
+func (p product) suitsTransposing() bool {
+	lanes := p.k.Lanes()
+	if p.n <= lanes/2 && p.m > p.n {
+		return true
+	}
+	few := p.m > maxStreamedRows(p.k) && p.m < manyRows && p.n >= manyRows
+	return few && p.k.Registers() < 32 && p.b.onlyByColumns() && roundUp(p.m, lanes)-p.m < lanes/2
 }
 
 // transposed returns the same work as cᵀ = bᵀ×aᵀ.

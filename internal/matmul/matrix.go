@@ -76,6 +76,20 @@ func (w window) copyTo(store func(v, i, j kernel.Value)) {
 	}
 }
 
+// copyFrom stores what load gives, with its lanes along the rows, in every element.
+func (w window) copyFrom(load loader) {
+	switch k := w.k; {
+	case w.onlyByColumns() && min(w.rows, w.columns) >= k.Lanes()/4:
+		k.Transposed(w.rows, w.columns, load, w.store)
+	case !w.swapped && w.Dim(-1)*w.DType().Size()%lineBytes == 0: // so no two tiles share a line
+		k.For(0, w.rows, func(i kernel.Value) {
+			w.Stream(w.index(i, k.Int(0)), w.columns, func(j kernel.Value) { w.store(load(i, j), i, j) })
+		})
+	default:
+		w.each(func(i, j kernel.Value) { w.store(load(i, j), i, j) })
+	}
+}
+
 // packed copies the window, the way it lies, to local memory.
 func (w window) packed(t kernel.DType) loader {
 	if w.onlyByColumns() {
