@@ -33,13 +33,13 @@ func (l CrossEntropyLoss) Forward(logits, targets *kiln.Tensor) *kiln.Tensor {
 	positions, classes := l.check(op, logits, targets)
 	rows, dtype := logits.Size()/classes, logits.DType().Computed()
 	logits = logits.Reshape(rows, classes)
-	weights := kiln.Ones(dtype, classes)
+	var weights *kiln.Tensor
 	if l.Weights != nil {
 		weights = l.Weights.StopGradient().Cast(dtype)
 	}
 	if targets.DType().IsFloat() {
-		shares := targets.Reshape(rows, classes).Cast(dtype).MulAdd(1-l.Smoothing, l.Smoothing/float64(classes)).Mul(weights)
-		return l.Reduction.of(op, kiln.Apply(crossEntropyOp{}, logits, nil, nil, shares)[0].Reshape(positions...))
+		shares := targets.Reshape(rows, classes).Cast(dtype).MulAdd(1-l.Smoothing, l.Smoothing/float64(classes))
+		return l.Reduction.of(op, kiln.Apply(crossEntropyOp{}, logits, nil, nil, weighted(op, shares, weights))[0].Reshape(positions...))
 	}
 
 	targets = targets.Reshape(rows)
@@ -50,11 +50,11 @@ func (l CrossEntropyLoss) Forward(logits, targets *kiln.Tensor) *kiln.Tensor {
 	if l.Weights != nil {
 		weight = weights.Take(0, targets.Cast(kiln.I64).Clip(0, classes-1)) // the op names a bad target
 	}
-	var shares *kiln.Tensor
+	in := []*kiln.Tensor{logits, targets, weight, nil}
 	if l.Smoothing > 0 {
-		shares = weights.Mul(l.Smoothing/float64(classes)).BroadcastTo(rows, classes)
+		in[2], in[3] = weight.Mul(1-l.Smoothing), weighted(op, kiln.Full(dtype, l.Smoothing/float64(classes), classes), weights).BroadcastTo(rows, classes)
 	}
-	losses := kiln.Apply(crossEntropyOp{}, logits, targets, weight.Mul(1-l.Smoothing), shares)[0]
+	losses := kiln.Apply(crossEntropyOp{}, in...)[0]
 	if l.Reduction != ReduceMean {
 		return l.Reduction.of(op, losses.Reshape(positions...))
 	}

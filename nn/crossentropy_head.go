@@ -113,7 +113,7 @@ func readLogits(k *kernel.Builder, logits *kernel.Buffer, row kernel.Value) (r l
 	const parts = 8
 	width, dtype := logits.Dim(1), logits.DType()
 	if !k.OnGPU() || width < logitRun || width%logitAlignment != 0 || width*dtype.Size() > k.SharedBytes()*7/8 {
-		r.peak, r.logSum = logSumExp(k, logits, row)
+		r.peak, r.logSum = logSumExp(k, k.Fold, logits, row)
 		r.again = func(result *kernel.Buffer, visit func(class, logit kernel.Value)) {
 			result.Stream(kernel.Index{row, k.Int(0)}, width, func(i kernel.Value) { visit(i, logits.Load(row, i)) })
 		}

@@ -50,9 +50,13 @@ func badTarget(classes int) string {
 func (crossEntropyOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 	logits, targets, weights, shares := alongRows(k, in[0], in[0].Shape()...), in[1], in[2], in[3]
 	classes, computed := logits.Dim(1), out[0].DType()
-	k.Rows(out[0].Shape(), classes, func(task kernel.Index) {
+	fold, eachRow := folder(k.Fold), func(body func(kernel.Index)) { k.Rows(out[0].Shape(), classes, body) }
+	if classes <= fewClasses && !k.OnGPU() {
+		fold, eachRow = foldInLane(k), func(body func(kernel.Index)) { k.Each(out[0].Shape(), body) }
+	}
+	eachRow(func(task kernel.Index) {
 		row, zero := task[0], k.Const(computed, 0)
-		peak, logSum := logSumExp(k, logits, row)
+		peak, logSum := logSumExp(k, fold, logits, row)
 		surprise := func(class kernel.Value) kernel.Value { return logSum.Sub(logits.Load(row, class).Sub(peak)) }
 		loss, total := zero, zero
 		if targets != nil {
@@ -60,8 +64,8 @@ func (crossEntropyOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 			loss = surprise(checkedTarget(k, targets, row, classes)).Mul(total)
 		}
 		if shares != nil {
-			total = total.Add(k.Fold(classes, zero, add, func(class kernel.Value) kernel.Value { return shares.Load(row, class) }))
-			loss = loss.Add(k.Fold(classes, zero, add, func(class kernel.Value) kernel.Value {
+			total = total.Add(fold(classes, zero, add, func(class kernel.Value) kernel.Value { return shares.Load(row, class) }))
+			loss = loss.Add(fold(classes, zero, add, func(class kernel.Value) kernel.Value {
 				share := shares.Load(row, class)
 				return share.Equal(0).Select(0, share.Mul(surprise(class)))
 			}))
@@ -79,12 +83,26 @@ func checkedTarget(k *kernel.Builder, targets *kernel.Buffer, row kernel.Value, 
 	return target.Max(0).Min(classes - 1)
 }
 
+// With fewClasses, a CPU gives each lane a row: it gathers them sooner than it folds across its lanes.
+const fewClasses = 24
+
+// A folder is like [kernel.Builder.Fold].
+type folder func(n kernel.Operand, identity kernel.Value, combine func(a, b kernel.Value) kernel.Value, term func(i kernel.Value) kernel.Value) kernel.Value
+
+func foldInLane(k *kernel.Builder) folder {
+	return func(n kernel.Operand, identity kernel.Value, combine func(a, b kernel.Value) kernel.Value, term func(i kernel.Value) kernel.Value) kernel.Value {
+		running := k.Var(identity)
+		k.For(0, n, func(i kernel.Value) { running.Set(combine(running.Get(), term(i))) })
+		return running.Get()
+	}
+}
+
 // logitRun is how many logits stay in the nearest cache between two passes, so that a long row is
 // read from memory once.
 const logitRun = 4096
 
 // logSumExp returns the greatest logit of a row, and the row's log-sum-exp less that.
-func logSumExp(k *kernel.Builder, logits *kernel.Buffer, row kernel.Value) (peak, rest kernel.Value) {
+func logSumExp(k *kernel.Builder, fold folder, logits *kernel.Buffer, row kernel.Value) (peak, rest kernel.Value) {
 	classes, zero, lowest := logits.Dim(1), k.Const(logits.DType(), 0), -math.MaxFloat32
 	if zero.DType() == kernel.F64 {
 		lowest = -math.MaxFloat64
@@ -92,11 +110,11 @@ func logSumExp(k *kernel.Builder, logits *kernel.Buffer, row kernel.Value) (peak
 	highest, sum := k.Var(k.Const(zero.DType(), lowest)), k.Var(zero) // finite, for a run that is all -Inf
 	k.Blocks(classes, logitRun, func(start kernel.Value, count int) {
 		before := highest.Get()
-		now := k.Fold(count, before, greater, func(i kernel.Value) kernel.Value { return logits.Load(row, start.Add(i)) })
-		run := k.Fold(count, zero, add, func(i kernel.Value) kernel.Value {
+		now := fold(count, before, greater, func(i kernel.Value) kernel.Value { return logits.Load(row, start.Add(i)) })
+		run := fold(count, zero, add, func(i kernel.Value) kernel.Value {
 			if count == logitRun {
 				logits.Prefetch(row, start.Add(i).Add(logitRun))
-			} else {
+			} else if classes > fewClasses {
 				logits.Prefetch(row.Add(1), i)
 			}
 			return logits.Load(row, start.Add(i)).Sub(now).ExpFlushed()

@@ -73,7 +73,7 @@ func (p product) suitsTransposing() bool {
 		return true
 	}
 	few := p.m > maxStreamedRows(p.k) && p.m < manyRows && p.n >= manyRows
-	return few && p.k.Registers() < 32 && p.b.onlyByColumns() && roundUp(p.m, lanes)-p.m < lanes/2
+	return few && p.k.Registers() <= 16 && p.b.onlyByColumns() && roundUp(p.m, lanes)-p.m < lanes/2
 }
 
 // transposed returns the same work as cᵀ = bᵀ×aᵀ.
