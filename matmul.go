@@ -19,6 +19,8 @@ func (t *Tensor) MatMul(u *Tensor) *Tensor {
 	}
 	a, b := t.Cast(dt), u.Cast(dt)
 	switch {
+	case a.Rank() == 1 && b.Rank() == 1 && !dt.IsComplex():
+		return dots(a, b)
 	case b.Rank() == 1:
 		return a.MatMul(b.ExpandDims(1)).Squeeze(-1)
 	case a.Rank() == 1:
@@ -99,9 +101,7 @@ func product(a, b *Tensor) *Tensor {
 		return bilinear(a, b, product)
 	}
 	if a.Dim(-2) == 1 && b.Dim(-1) == 1 {
-		// A dot product as one chain of multiply-adds would use a single lane.
-		wide := dt.Computed()
-		return a.Cast(wide).Mul(b.Cast(wide).Reshape(a.shape()...)).Sum(-1).ExpandDims(-1).Cast(dt)
+		return dots(a, b.Reshape(a.shape()...)).ExpandDims(-1)
 	}
 	fuse := widensBytes(b.node())
 	return recordKernel(&graph.Op{
@@ -115,6 +115,12 @@ func product(a, b *Tensor) *Tensor {
 func productGradient(back *Backward) []*Tensor {
 	a, b, g := back.Inputs[0], back.Inputs[1], back.Grads[0]
 	return []*Tensor{productLike(a, g, b.T()), productLike(b, a.T(), g)}
+}
+
+// dots multiplies along the last axis. As one chain of multiply-adds, each would use a single lane.
+func dots(a, b *Tensor) *Tensor {
+	wide := a.DType().Computed()
+	return a.Cast(wide).Mul(b.Cast(wide)).Sum(-1).Cast(a.DType())
 }
 
 // widensBytes reports whether a node is a short expression of bytes, as a

@@ -295,7 +295,10 @@ FAMILIES: dict[str, dict[str, Row]] = {
         ),
     },
     "norms": {
-        "LayerNorm": pure(affine(lambda d: [d.normal()], 2), lambda x, w, b: F.layer_norm(x, w.shape, w, b)),
+        # In 16 bits, PyTorch's gradient of the weight is far off when there are many rows.
+        "LayerNorm": pure(
+            affine(lambda d: [d.normal()], 2), lambda x, w, b: F.layer_norm(x, w.shape, w, b), False
+        ),
         "RMSNorm": pure(affine(lambda d: [d.normal()], 1), torch_mamba.rms_norm),
         "RMSNorm/gated": pure(affine(pair, 1), lambda x, z, w: torch_mamba.rms_norm(x * F.silu(z), w)),
         "GroupNorm": pure(affine(images, 2), lambda x, w, b: F.group_norm(x, 4, w, b)),
