@@ -10,14 +10,24 @@ func ssdStep(k *kernel.Builder, in ssdOperands[kernel.Buffer], y, state *kernel.
 	rows := max(s.width, 1) // of a head's state, for each task
 	launch := k.Parallel
 	if k.OnGPU() {
-		// A few heads could not fill the card. Wide threads have a whole row's loads in flight at once.
-		rows, launch = 1, func(grid []int, body func(kernel.Index)) {
+		// A few heads could not fill the card, and many rows are too many tasks to start.
+		const manyRows = 1 << 13
+		if rows = 1; s.batch*s.heads*s.width >= manyRows && s.width%ahead == 0 {
+			rows = ahead
+		}
+		// Wide threads have a whole row's loads in flight at once.
+		launch = func(grid []int, body func(kernel.Index)) {
 			k.Groups(kernel.Group{Grid: grid, Subgroups: 1, ThreadLanes: gpuThreadLanes}, func(at kernel.Index, _ kernel.Value) { body(at) })
 		}
 	}
 	launch([]int{s.batch, s.heads, ceilDiv(s.width, rows)}, func(at kernel.Index) {
 		sequence, first, head, top := at[0], k.Int(0), at[1], at[2].Mul(rows)
 		group := head.Div(s.headsPerGroup())
+		if k.OnGPU() && rows > 1 {
+			k.For(0, rows, func(p kernel.Value) {
+				k.Across(s.size, func(n kernel.Value) { in.state.PrefetchAnywhere(sequence, head, top.Add(p), n) })
+			})
+		}
 		stage := func(from *kernel.Buffer, which, left kernel.Value, count int) func(r, i kernel.Value) kernel.Value {
 			load := func(r, i kernel.Value) kernel.Value { return from.Load(sequence, r, which, left.Add(i)).Cast(dtype) }
 			if rows == 1 { // then nothing is used twice

@@ -146,6 +146,7 @@ func TestSSDOfOddShapes(t *testing.T) {
 		r.check(randomScan(3, 5, 2, 3, 2, 1))
 		r.check(randomScan(2, 1, 4, 19, 2, 37))
 		r.check(randomScan(1, 33, 1, 130, 1, 140))
+		r.check(randomScan(16, 1, 8, 64, 1, 4)) // so many rows that a GPU's task takes several
 	})
 }
 
