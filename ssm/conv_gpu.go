@@ -35,7 +35,8 @@ func (v *convolution) forwardOnGPU(y *kernel.Buffer) {
 			window := advance(recent, v.loadStrip(v.x, b, first, gpuForwardStrip, c))
 			for i := range gpuForwardStrip {
 				t := first.Add(i)
-				k.If(t.Less(steps), func() { y.Store(v.activation(v.seen(window[i:], b, t), weights, c), b, t, c) })
+				result := v.activation(v.seen(window[i:], b, t), weights, c)
+				k.If(t.Less(steps), func() { y.Store(result, b, t, c) })
 			}
 		})
 	})
