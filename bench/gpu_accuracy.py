@@ -67,7 +67,7 @@ CASES: dict[str, Callable[[], Case]] = {
     "mamba2": lambda: block(
         mamba2.Mamba2, 768, partial(torch_mamba.block, tuning=torch_mamba.Tuning(64, True))
     ),
-    "mamba3": lambda: block(mamba3.Mamba3, 1024, partial(torch_mamba3.block, chunk=64)),
+    "mamba3": lambda: block(mamba3.Mamba3, 1024, partial(torch_mamba3.block, chunk=64, softplus=True)),
 }
 
 

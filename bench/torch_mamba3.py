@@ -65,13 +65,16 @@ def scan(
     return y.view(*y.shape[:2], -1, rank, y.shape[-1])[:, :, :length]
 
 
-def block(w: Weights, u: Tensor, chunk: int) -> Tensor:
-    """A one-group block from a zero state, with the official names and default options."""
+def block(w: Weights, u: Tensor, chunk: int, softplus: bool = False) -> Tensor:
+    """A one-group block from a zero state, with the official names and default options.
+
+    With softplus, decay rates are made positive as mamba_ssm 2.3.2 does it.
+    """
     (heads, rank, state), inner, mimo = w["B_bias"].shape, w["out_proj.weight"].shape[1], "mimo_x" in w
     widths = [inner, inner, rank * state, rank * state, heads, heads, heads, state // 4]
     z, x, B, C, dt, a, mix, theta = torch.split(F.linear(u, w["in_proj.weight"]), widths, -1)
     dt, a, mix = F.softplus(widened(dt) + w["dt_bias"]).mT, widened(a).mT, widened(mix).sigmoid().mT
-    rate = torch.where(a >= 0, 1 + a, 1 / (1 + a.abs())).clamp(min=1e-4)
+    rate = (F.softplus(a) if softplus else torch.where(a >= 0, 1 + a, 1 / (1 + a.abs()))).clamp(min=1e-4)
     angle = (math.pi * widened(theta).tanh()[:, None] * dt[..., None]).cumsum(2)[:, :, :, None]
     turn = angle.cos(), angle.sin()
     k, q = (

@@ -71,7 +71,9 @@ func block(s *kiln.Scope, name string, tensors map[string]*kiln.Tensor) (nn.Para
 	case "mamba2":
 		mixer = ssm.NewMamba2(s, ssm.DefaultMamba2Config(width))
 	default:
-		mixer = ssm.NewMamba3(s, ssm.DefaultMamba3Config(width))
+		config := ssm.DefaultMamba3Config(width)
+		config.AActivation = ssm.Softplus // as in mamba_ssm 2.3.2
+		mixer = ssm.NewMamba3(s, config)
 	}
 	params := nn.Params(mixer)
 	for _, p := range params {
