@@ -131,7 +131,7 @@ func (anglesOp) BackwardKernel(k *kernel.Builder, b kernel.Backward) {
 	speedParts := k.Temp(dtype, sweep.batch, sweep.length, sweep.blocks, sweep.columns)
 	dtParts := k.Temp(dtype, sweep.vectors, sweep.batch, sweep.length, sweep.heads)
 	sweep.run(func(t sweepTask, token kernel.Value, sums []kernel.Value) {
-		ofSpeed, speeds, ofDt := k.Const(dtype, 0), speed.LoadOr(0, t.sequence, token, t.column), laneSums{k: k}
+		ofSpeed, speeds, ofDt := k.Const(dtype, 0), speed.LoadOr(0, t.sequence, token, t.column), sumsOverAllLanes(k)
 		for i, sum := range sums {
 			ofSpeed = sum.MulAdd(dt.Load(t.sequence, token, t.firstHead.Add(i)), ofSpeed)
 			ofDt.add(sum.Mul(speeds))

@@ -57,7 +57,7 @@ func (selectiveOp) BackwardKernel(k *kernel.Builder, b kernel.Backward) {
 
 func (g *selectiveBackward) sweep(t *selectiveTask, n, carried kernel.Value) kernel.Value {
 	t.entering.Prefetch(t.sequence, t.chunk.Sub(1), n, t.channel)
-	rate, dRate, overChannels := t.rates.Load(n, t.column), t.zero(), laneSums{k: g.k}
+	rate, dRate, overChannels := t.rates.Load(n, t.column), t.zero(), sumsOverAllLanes(g.k)
 	states := []kernel.Value{t.entered.Load(n, g.k.Lane())}
 	var decays [selectiveChunk]kernel.Value
 	for i := range decays {

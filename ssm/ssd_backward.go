@@ -49,13 +49,13 @@ func (op ssdOp) BackwardKernel(k *kernel.Builder, b kernel.Backward) {
 	if dy == nil {
 		dy = k.Source("ssm.SSD", in.x.DType(), in.x.Shape(), func(kernel.Index) kernel.Value { return k.Const(in.x.DType(), 0) })
 	}
-	in.angle = op.anglesOfRows(k, in.angle)
-	grad := op.completeKeyGradients(k, in, wanted)
 	if op.suitsGPU(k, in) {
-		op.planGPU(k, in).backward(dy, dState, grad)
-	} else {
-		op.backwardOnCPU(k, in, dy, dState, grad)
+		op.planGPU(k, in).backward(dy, dState, completeKeyGradients(k, in, wanted))
+		return
 	}
+	in.angle = op.anglesOfRows(k, in.angle)
+	grad := completeKeyGradients(k, in, wanted)
+	op.backwardOnCPU(k, in, dy, dState, grad)
 	if wanted.angle != nil && op.rank > 1 {
 		addParts(k, wanted.angle, op.rank, func(at kernel.Index, r kernel.Value) kernel.Value {
 			return grad.angle.Load(at[0], at[1].Mul(op.rank).Add(r), at[2], at[3])

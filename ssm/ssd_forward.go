@@ -9,7 +9,6 @@ func (op ssdOp) Kernel(k *kernel.Builder, inputs, outputs []*kernel.Buffer) {
 		ssdStep(k, in, y, state)
 		return
 	}
-	in.angle = op.anglesOfRows(k, in.angle)
 	if op.suitsGPU(k, in) {
 		p := op.planGPU(k, in)
 		s := p.forwardScan()
@@ -17,6 +16,7 @@ func (op ssdOp) Kernel(k *kernel.Builder, inputs, outputs []*kernel.Buffer) {
 		p.scan(s)
 		return
 	}
+	in.angle = op.anglesOfRows(k, in.angle)
 	const chunk, fewHeads = 16, 4 // short chunks keep M small, and cost nothing while states stay in the cache
 	op.planCPU(k, in, chunk, fewHeads).launch(k, in, func(t *ssdTask) {
 		states := t.local(t.taskHeads, t.size, t.paddedWidth)

@@ -43,9 +43,7 @@ func (op ssdOp) planGPU(k *kernel.Builder, in ssdOperands[kernel.Buffer]) *gpuPl
 	p := &gpuPlan{ssdSizes: ssdSizesOf(in.x.Shape(), in.b.Shape()), k: k, in: in, rank: op.rank, dtype: stateDType(in.x.DType())}
 	p.strips = ceilDiv(p.width, widestStrip)
 	p.strip = ceilDiv(p.width, p.strips*side) * side
-	if p.slices = ceilDiv(p.size, widestSlice); in.perHead() {
-		p.slices = 1
-	}
+	p.slices = ceilDiv(p.size, widestSlice)
 	p.slice = ceilDiv(p.size, p.slices*2*side) * 2 * side
 	p.paddedWidth, p.paddedSize = p.strips*p.strip, p.slices*p.slice
 	p.operand, p.chunk = p.dtype, 2*side

@@ -15,6 +15,7 @@ type gpuBackward struct {
 	dy               *kernel.Buffer
 	wanted, grad     ssdOperands[kernel.Buffer] // the second has partial sums in place of some
 	states, dStates  *kernel.Buffer             // h and dh' of every chunk, if they are needed
+	biases           *kernel.Buffer             // see widenBiases
 	dBiases          *kernel.Buffer             // [B·chunks, H, 2·R, N]: partial sums, for B and then for C
 	parts, taskHeads int                        // a group's heads are dealt to this many tasks
 	stepWidth, steps int                        // of a head
@@ -81,6 +82,9 @@ func (b *gpuBackward) findGradients() {
 	b.grad.b, b.grad.c = partial(wanted.b, keyParts, b.chunk, b.paddedSize), partial(wanted.c, keyParts, b.chunk, b.paddedSize)
 	b.grad.d = partial(wanted.d, b.allChunks(), b.heads*b.steps)
 	b.dBiases = partial(wanted.bBias, b.allChunks(), b.heads, 2*b.rank, b.paddedSize)
+	if b.in.perHead() {
+		b.biases = b.widenBiases()
+	}
 	pieces := b.steps * b.slices
 	if pieces > 1 {
 		for _, grad := range []**kernel.Buffer{&b.grad.dt, &b.grad.logDecay, &b.grad.ownDt} {

@@ -135,11 +135,11 @@ func (t *ssdTask) eachCoordinate(inPair func(pair, first, second, i kernel.Value
 // completeKeyGradients returns where the backward pass is to store gradients.
 // Those of what makes a head's B and C come all together or not at all, and the
 // angles' is found for each row.
-func (op ssdOp) completeKeyGradients(k *kernel.Builder, in, wanted ssdOperands[kernel.Buffer]) ssdOperands[kernel.Buffer] {
+func completeKeyGradients(k *kernel.Builder, in, wanted ssdOperands[kernel.Buffer]) ssdOperands[kernel.Buffer] {
 	if !in.perHead() || cmp.Or(wanted.b, wanted.c, wanted.bBias, wanted.cBias, wanted.angle) == nil {
 		return wanted
 	}
-	if op.rank > 1 {
+	if wanted.angle != nil && wanted.angle.Dim(1) < in.angle.Dim(1) {
 		wanted.angle = nil
 	}
 	complete := func(grad **kernel.Buffer, input *kernel.Buffer) {
