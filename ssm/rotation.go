@@ -63,8 +63,7 @@ func (op headKeysOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 	op.spellOut(k, keyBuffers{[2]*kernel.Buffer(in[:2]), [2]*kernel.Buffer(in[2:4]), angle}, [2]*kernel.Buffer(out))
 }
 
-// keyBuffers are the tensors of headKeys or their gradients, B before C, with
-// an angle for every row.
+// keyBuffers are the tensors of headKeys or their gradients, B before C.
 type keyBuffers struct {
 	keys, biases [2]*kernel.Buffer
 	angle        *kernel.Buffer
@@ -85,7 +84,7 @@ func (op ssdOp) anglesOfRows(k *kernel.Builder, angle *kernel.Buffer) *kernel.Bu
 	})
 }
 
-// spellOut stores the B and C [B, T·R, H, N] of every head.
+// spellOut stores the B and C [B, T·R, H, N] of every head, given an angle for every row.
 func (op headKeysOp) spellOut(k *kernel.Builder, in keyBuffers, out [2]*kernel.Buffer) {
 	heads, rank, dtype := in.biases[0].Dim(0), in.biases[0].Dim(1), stateDType(out[0].DType())
 	k.Each(out[0].Shape(), func(at kernel.Index) {

@@ -99,9 +99,10 @@ func TestSSDCallMatchesItsDefinition(t *testing.T) {
 		{callCase{2, 19, 4, 4, 20, 2, 37, 11, kiln.BF16}, "cpu:simt"},
 		{callCase{1, 19, 2, 2, 5, 1, 9, 3, kiln.F32}, "cpu:interp webgpu"},
 		{callCase{1, 35, 2, 2, 8, 1, 16, 4, kiln.F16}, "cuda:90"},
-		{callCase{1, 34, 1, 2, 5, 1, 270, 100, kiln.F32}, "cpu:simt"}, // too large to make the keys on any chip
-		{callCase{1, 3, 2, 130, 8, 1, 16, 8, kiln.F16}, "cpu:simt"},   // two heads to a GPU's task
-		{callCase{70, 3, 1, 7, 8, 1, 16, 8, kiln.BF16}, ""},           // more heads than stages
+		{callCase{1, 34, 1, 2, 5, 1, 270, 100, kiln.BF16}, "cpu:simt"}, // a GPU's last slice does not turn
+		{callCase{1, 3, 16, 2, 5, 1, 9, 3, kiln.F32}, "cpu:simt"},      // too many ranks to make the keys on the chip
+		{callCase{1, 3, 2, 130, 8, 1, 16, 8, kiln.F16}, "cpu:simt"},    // two heads to a GPU's task
+		{callCase{70, 3, 1, 7, 8, 1, 16, 8, kiln.BF16}, ""},            // more heads than stages
 		{callCase{1, 9, 8, 2, 70, 1, 24, 0, kiln.F64}, "cpu:simt"},
 		{callCase{1, 3, 20, 1, 3, 1, 5, 2, kiln.F32}, "cpu:simt"}, // a token longer than a vector
 	} {

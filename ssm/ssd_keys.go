@@ -134,7 +134,7 @@ func (t *ssdTask) eachCoordinate(inPair func(pair, first, second, i kernel.Value
 
 // completeKeyGradients returns where the backward pass is to store gradients.
 // Those of what makes a head's B and C come all together or not at all, and the
-// angles' is found for each row.
+// angles' has the shape of in.angle, which may repeat them for each row.
 func completeKeyGradients(k *kernel.Builder, in, wanted ssdOperands[kernel.Buffer]) ssdOperands[kernel.Buffer] {
 	if !in.perHead() || cmp.Or(wanted.b, wanted.c, wanted.bBias, wanted.cBias, wanted.angle) == nil {
 		return wanted
