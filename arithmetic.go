@@ -122,7 +122,10 @@ func (t *Tensor) Square() *Tensor {
 
 // Reciprocal returns 1 / t.
 func (t *Tensor) Reciprocal() *Tensor {
-	return Scalar(floatOf(promote("reciprocal", t)), 1).Div(t)
+	if t.given("reciprocal").DType().IsComplex() {
+		return Scalar(t.DType(), 1).Div(t)
+	}
+	return t.function("reciprocal", kernel.Value.Reciprocal, func(g, x, y *Tensor) *Tensor { return g.Div(x).Mul(y).Neg() })
 }
 
 // Floor rounds down.
@@ -135,7 +138,10 @@ func (t *Tensor) Ceil() *Tensor {
 
 // Trunc rounds towards zero.
 func (t *Tensor) Trunc() *Tensor {
-	return t.rounded("trunc", func(x kernel.Value) kernel.Value { return x.Less(0).Select(x.Neg().Floor().Neg(), x.Floor()) })
+	return t.rounded("trunc", func(x kernel.Value) kernel.Value {
+		sign := x.Bits().Xor(x.Abs().Bits())
+		return x.Abs().Floor().Bits().Or(sign).FromBits()
+	})
 }
 
 // Round rounds to the nearest whole number, and ties to the even one.

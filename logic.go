@@ -45,9 +45,7 @@ func (t *Tensor) GreaterEqual(y Operand) *Tensor {
 func (t *Tensor) IsNaN() *Tensor { return t.given("isnan").NotEqual(t) }
 
 // IsInf returns where t is infinite.
-func (t *Tensor) IsInf() *Tensor {
-	return t.Cast(floatOf(t.given("isinf").DType())).Abs().Equal(math.Inf(1))
-}
+func (t *Tensor) IsInf() *Tensor { return t.compareMagnitude("isinf", kernel.Value.Equal) }
 
 // IsClose returns where t is y, or is within absolute + relative*|y| of a finite y.
 func (t *Tensor) IsClose(y *Tensor, relative, absolute float64) *Tensor {
@@ -57,8 +55,14 @@ func (t *Tensor) IsClose(y *Tensor, relative, absolute float64) *Tensor {
 }
 
 // IsFinite returns where t is neither infinite nor NaN.
-func (t *Tensor) IsFinite() *Tensor {
-	return t.Cast(floatOf(t.given("isfinite").DType())).Abs().Less(math.Inf(1))
+func (t *Tensor) IsFinite() *Tensor { return t.compareMagnitude("isfinite", kernel.Value.Less) }
+
+// compareMagnitude compares |t| with infinity.
+func (t *Tensor) compareMagnitude(name string, f func(kernel.Value, kernel.Operand) kernel.Value) *Tensor {
+	if t = t.Cast(floatOf(t.given(name).DType())); t.DType().IsComplex() {
+		t = t.Abs()
+	}
+	return pointwise(name, Bool, func(_ *kernel.Builder, x []kernel.Value) kernel.Value { return f(x[0].Abs(), math.Inf(1)) }, nil, t)
 }
 
 func (t *Tensor) bitwise(name string, y Operand, f func(kernel.Value, kernel.Operand) kernel.Value) *Tensor {

@@ -83,5 +83,12 @@ func (t *Tensor) NaNToNum(nan, positive, negative float64) *Tensor {
 	if !t.notComplex("nantonum").DType().IsFloat() {
 		return t
 	}
-	return Where(t.IsNaN(), nan, Where(t.Equal(math.Inf(1)), positive, Where(t.Equal(math.Inf(-1)), negative, t)))
+	wide := t.DType().Computed()
+	return pointwise("nantonum", t.DType(),
+		func(_ *kernel.Builder, x []kernel.Value) kernel.Value {
+			infinite := x[0].Abs().Equal(math.Inf(1))
+			return x[0].IsNaN().Select(x[1], infinite.Select(x[0].Greater(0).Select(x[2], x[3]), x[0]))
+		},
+		func(b *Backward) []*Tensor { return []*Tensor{Where(b.Inputs[0].IsFinite(), b.Grads[0], 0)} },
+		t, Scalar(wide, nan), Scalar(wide, positive), Scalar(wide, negative))
 }

@@ -24,7 +24,8 @@ func (t *Tensor) Sqrt() *Tensor {
 
 // Rsqrt returns 1 / sqrt(t).
 func (t *Tensor) Rsqrt() *Tensor {
-	return t.widened("rsqrt", func(x *Tensor) *Tensor { return x.Sqrt().Reciprocal() })
+	return t.function("rsqrt", func(x kernel.Value) kernel.Value { return x.Sqrt().Reciprocal() },
+		func(g, x, y *Tensor) *Tensor { return g.Mul(-0.5).Mul(y).Div(x) })
 }
 
 // Pow returns t to the power y. Integers are raised as F32.

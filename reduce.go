@@ -16,7 +16,9 @@ func (t *Tensor) chosenAxes(op string, axes []int) []int {
 	if t.given(op); len(axes) == 0 {
 		return ints.UpTo(t.Rank())
 	}
-	return slices.Sorted(slices.Values(t.distinctAxes(op, axes)))
+	axes = t.distinctAxes(op, axes)
+	slices.Sort(axes)
+	return axes
 }
 
 // keptShape returns t's shape with the given axes cut to extent 1.
@@ -39,14 +41,22 @@ func (t *Tensor) fold(name string, axes []int, m reduce.Monoid) *Tensor {
 		}
 		shape := t.shape()
 		outer, n, inner := graph.Size(shape[:start]), graph.Size(shape[start:end]), graph.Size(shape[end:])
-		for t = t.Reshape(outer, n, inner); n != 1; {
-			n = reduce.Blocks(n, inner)
-			t = recordKernel(&graph.Op{
-				Name: name, Inputs: []*graph.Node{t.node()}, ReadsOnce: everyInput,
-				Kernel: func(k *kernel.Builder, in, out []*kernel.Buffer) { reduce.Kernel(k, m, in[0], out[0]) },
-			}, t.DType(), outer, n, inner)
+		result := slices.Concat(shape[:start], shape[end:])
+		if n == 1 {
+			t = t.Reshape(result...)
 		}
-		t = t.Reshape(slices.Concat(shape[:start], shape[end:])...)
+		for n != 1 {
+			from, to := [3]int{outer, n, inner}, result
+			if n = reduce.Blocks(n, inner); n != 1 {
+				to = []int{outer, n, inner}
+			}
+			t = recordKernel(&graph.Op{
+				Name: name, Params: from[:], Inputs: []*graph.Node{t.node()}, ReadsOnce: everyInput,
+				Kernel: func(k *kernel.Builder, in, out []*kernel.Buffer) {
+					reduce.Kernel(k, m, in[0].Reshape(from[:]...), out[0].Reshape(outer, reduce.Blocks(from[1], inner), inner))
+				},
+			}, t.DType(), to...)
+		}
 	}
 	return t
 }
@@ -68,10 +78,8 @@ func (t *Tensor) Sum(axes ...int) *Tensor {
 		return t.byParts(func(part *Tensor) *Tensor { return part.Sum(axes...) })
 	}
 	wide := t.Cast(t.summed().Computed())
-	sum := wide.fold("sum", axes, reduce.Sum())
-	kept := t.keptShape(axes)
-	return withGradient("sum", wide, sum, func(g, x, _ *Tensor) *Tensor {
-		return g.Reshape(kept...).BroadcastTo(x.shape()...)
+	return withGradient("sum", wide, wide.fold("sum", axes, reduce.Sum()), func(g, x, _ *Tensor) *Tensor {
+		return g.Reshape(x.keptShape(axes)...).BroadcastTo(x.shape()...)
 	}).Cast(t.summed())
 }
 
@@ -143,8 +151,8 @@ func (t *Tensor) extreme(name string, axes []int, pick func(kernel.Value, kernel
 	if !dt.IsFloat() {
 		m.Identity = int64(sign)<<(8*dt.Size()-1) - int64(max(sign, 0))
 	}
-	kept := t.keptShape(axes)
 	return withGradient(name, t, t.Cast(dt).fold(name, axes, m).Cast(t.DType()), func(g, x, y *Tensor) *Tensor {
+		kept := x.keptShape(axes)
 		chosen := x.Equal(y.Reshape(kept...)).Or(x.IsNaN())
 		return Where(chosen, g.Div(chosen.Cast(F32).Sum(axes...)).Reshape(kept...), 0)
 	})
@@ -172,12 +180,14 @@ func (t *Tensor) ArgMin(axis int) *Tensor { return t.firstExtreme("argmin", axis
 
 func (t *Tensor) firstExtreme(name string, axis int, pick func(kernel.Value, kernel.Operand) kernel.Value, sign int) *Tensor {
 	axis = t.axis(name, axis)
-	n, dt := t.shape()[axis], I32
-	if n > math.MaxInt32 {
+	dt := I32
+	if t.shape()[axis] > math.MaxInt32 {
 		dt = I64
 	}
-	chosen := t.Equal(t.extreme(name, []int{axis}, pick, sign).ExpandDims(axis)).Or(t.IsNaN())
-	return Where(chosen, t.positions(dt, axis), n).Min(axis).Cast(I64)
+	best := t.extreme(name, []int{axis}, pick, sign).ExpandDims(axis)
+	return pointwise("first", dt, func(_ *kernel.Builder, x []kernel.Value) kernel.Value {
+		return x[0].Equal(x[1]).Or(x[0].IsNaN()).Select(x[2], int64(1)<<(8*dt.Size()-1)-1)
+	}, nil, t, best, t.positions(dt, axis)).Min(axis).Cast(I64)
 }
 
 // positions returns 0, 1, ... along an axis of t, shaped to broadcast with it.

@@ -41,9 +41,10 @@ func (t *Tensor) peak(axis int) *Tensor {
 	if t.shape()[axis] == 0 {
 		return Zeros(t.DType(), t.shapeWith(axis, 1)...)
 	}
-	most := t.StopGradient().Max(axis).ExpandDims(axis)
-	return Where(most.IsFinite(), most, 0)
+	return t.StopGradient().Max(axis).ExpandDims(axis).function("peak", finiteOrZero, flat)
 }
+
+func finiteOrZero(x kernel.Value) kernel.Value { return x.Abs().Less(math.Inf(1)).Select(x, 0) }
 
 // softmaxOp works on the rows of a matrix. Its gradient needs only its result.
 type softmaxOp struct{ log bool }
@@ -76,7 +77,7 @@ func (op softmaxOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 				keep(x.Load(row, i), i)
 				return x.Load(row, i)
 			})
-		peak = peak.Abs().Less(math.Inf(1)).Select(peak, 0)
+		peak = finiteOrZero(peak)
 		total := sumAcross(k, n, x.DType(), func(i kernel.Value) kernel.Value {
 			x.Prefetch(row.Add(1), i)
 			y.Prefetch(row, i)

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/kiln/kiln/internal/errs"
+	"github.com/kiln/kiln/kernel"
 )
 
 // Correction says what a variance of n elements divides by. It is no number, so
@@ -46,11 +47,12 @@ func (t *Tensor) variance(op string, correction Correction, axes []int) *Tensor 
 
 // root returns the p-th root, with no gradient at zero instead of an infinite one.
 func (t *Tensor) root(p float64) *Tensor {
-	return t.awayFromZero(func(x *Tensor) *Tensor {
-		if p == 2 {
-			return x.Sqrt()
-		}
-		return x.Pow(1 / p)
+	if p != 2 {
+		return t.awayFromZero(func(x *Tensor) *Tensor { return x.Pow(1 / p) })
+	}
+	return t.function("root", kernel.Value.Sqrt, func(g, _, y *Tensor) *Tensor {
+		zero := y.Equal(0)
+		return Where(zero, 0, g.Div(Where(zero, 1, y.Add(y))))
 	})
 }
 

@@ -94,9 +94,7 @@ class Row:
     build: Callable[..., Callable[..., Results]]  # makes the function or the module for such inputs
     dtypes: tuple[str, ...] = tuple(DTYPES)
     trains: bool = True
-    same_values: bool = (
-        True  # false where either side draws its own numbers or weights
-    )
+    same_values: bool = True  # false where either side draws its own numbers or weights
 
 
 def cases_of(name: str, row: Row, allowed: dict[str, Sequence[str]], count: int, seed: int) -> list[Case]:
@@ -161,10 +159,13 @@ class Trial:
 
 
 def seconds_per_call(run: Callable[[], object], seconds: float) -> float:
-    """The median over batches of calls that together take `seconds`. Batches are long enough to time."""
+    """The median over batches of calls that together take `seconds`. Batches are long enough to time.
+
+    One batch alone may have met a stall, so it is enough only if it is very long.
+    """
     times: list[float] = []
     calls, total = 1, 0.0
-    while total < seconds or not times:
+    while total < (seconds if len(times) > 1 else 8 * seconds):
         start = time.perf_counter()
         for _ in range(calls):
             run()

@@ -161,6 +161,12 @@ func (v Value) Abs() Value {
 	return v.Bits().And(int64(1)<<(8*v.dtype.Size()-1) - 1).FromBits()
 }
 
+// Reciprocal returns 1 / v for a float.
+func (v Value) Reciprocal() Value {
+	v.require("Reciprocal", v.dtype.IsFloat())
+	return v.like(1).Div(v)
+}
+
 // Sqrt returns the square root of v.
 func (v Value) Sqrt() Value { return v.floatOp("Sqrt", ir.Sqrt) }
 

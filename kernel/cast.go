@@ -65,6 +65,11 @@ func (v Value) reinterpret() Value {
 
 // narrow returns the I32 whose low bits store v in a type of one or two bytes.
 func (v Value) narrow(t DType) Value {
+	if v.fits == t && t.IsFloat() && !v.k.OnGPU() {
+		if bits, ok := v.widenedFrom(); ok {
+			return v.k.wrap(I32, bits)
+		}
+	}
 	switch t {
 	case Bool:
 		return v.Cast(Bool).Cast(I32)
@@ -83,6 +88,17 @@ func (v Value) narrow(t DType) Value {
 	}
 	toNearestEven := x.Bits().Add(upper.And(1)).Add(0x7fff).ShiftRight(16)
 	return x.IsNaN().Select(0x7fc0, toNearestEven)
+}
+
+// widenedFrom returns the 16 bits that widen made a float of, if it just did.
+func (v Value) widenedFrom() (bits *ir.Instr, ok bool) {
+	switch x := v.in; {
+	case x.Op == ir.HalfToFloat:
+		return x.Args[0], true
+	case x.Op == ir.Bitcast && x.Args[0].Op == ir.ShiftLeft:
+		return x.Args[0].Args[0], true
+	}
+	return nil, false
 }
 
 // widen undoes narrow.

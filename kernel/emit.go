@@ -164,14 +164,15 @@ func (k *Builder) nest(owner *ir.Instr, trips int, body func(*block)) {
 }
 
 // finish drops dead code, and returns the cost of a task.
-func (l *launch) finish(weight func(*ir.Instr) int) (cost int) {
+func (k *Builder) finish() (cost int) {
+	l := k.launch
 	l.root.closed = true
 	live := l.liveInstrs()
 	var sweep func(body []*ir.Instr) []*ir.Instr
 	sweep = func(body []*ir.Instr) []*ir.Instr {
 		body = slices.DeleteFunc(body, func(in *ir.Instr) bool { return !live[in.ID] })
 		for _, in := range body {
-			cost += l.homes[in.ID].runs * weight(in)
+			cost += l.homes[in.ID].runs * k.weight(in)
 			in.Body = sweep(in.Body)
 		}
 		return body
@@ -190,8 +191,10 @@ func (k *Builder) weight(in *ir.Instr) int {
 		return 16 * k.lanes
 	case isLaneByLane(in):
 		return 4 * k.lanes
-	case masked && k.target.VectorBytes < lineBytes: // narrower vectors have no mask registers
+	case masked && !k.hasMaskRegisters():
 		return 2 * k.lanes
+	case in.Op == ir.Store && k.kernel.Buffers[in.Buffer].Streamed: // memory takes four bytes or so in that time
+		return k.lanes * k.kernel.Buffers[in.Buffer].ElemSize / 4
 	}
 	return 1
 }

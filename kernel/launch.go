@@ -49,8 +49,9 @@ func (k *Builder) record(grid []int, body func(task Index)) (l *launch, cost int
 	k.nest(loop, 1, func(*block) {
 		body(k.taskAt(k.index(variable(loop, span{0, int64(ints.Product(grid) - 1)})), grid))
 	})
+	cost = k.finish()
 	l, k.launch = k.launch, outer
-	return l, l.finish(k.weight)
+	return l, cost
 }
 
 // taskElements is how much of a row one task of Each takes at most.

@@ -23,6 +23,8 @@ type floatFormat struct {
 	atanh    []float64 // atanh(s) = s + s³/3 + s⁵P(s²) for |s| <= 3-√8
 	sin      []float64 // sin(r) = r + r³P(r²) for |r| <= π/4
 	cos      []float64 // cos(r) = 1 + r²P(r²) likewise
+	asin     []float64 // asin(s) = s + s³P(s²) for |s| <= ½
+	atan     []float64 // atan(z) = z + z³P(z²) for |z| <= √2-1
 	erf      []float64 // erfc(x) = e^-(x + xP(x)) for 0 <= x <= erfLimit
 }
 

@@ -9,7 +9,7 @@ func (v Value) Log() Value {
 	return v.logOrSpecial(f.logOfParts(exponent, x, exponent.Mul(f.ln2[1])))
 }
 
-// Log2 returns the logarithm of v to base 2, within 1 ULP and exactly for powers of two.
+// Log2 returns the logarithm of v to base 2, within 2 ULP and exactly for powers of two.
 func (v Value) Log2() Value {
 	return v.logarithm("Log2", [2]float64{math.Log2E, 2.0355273740931033e-17}, [2]float64{1, 0})
 }
@@ -29,9 +29,9 @@ func (v Value) logarithm(op string, ofE, ofTwo [2]float64) Value {
 		return v.pairLike(x[:])
 	}
 	exponent, x := f.decompose(v)
-	fraction := pair(ofE).times(exactOrderedSum(x, x.Mul(x.polynomial(f.log)).Mul(x)))
-	log := pair(ofTwo).scaled(exponent).plusSmaller(fraction)
-	return v.logOrSpecial(log.hi.Add(log.lo))
+	e, two := pair(ofE), pair(ofTwo)
+	small := x.Mul(x.polynomial(f.log)).MulAdd(x.Mul(e.hi), x.MulAdd(e.lo, exponent.Mul(two.lo)))
+	return v.logOrSpecial(exponent.MulAdd(two.hi, x.MulAdd(e.hi, small)))
 }
 
 // Log1p returns Log(1 + v), within 2 ULP also near zero.

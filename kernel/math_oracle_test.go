@@ -151,3 +151,21 @@ func bigErf(x *big.Float) *big.Float {
 	sum := bigSeries(x, bigMul(x, x), func(n float64) (_, _ float64) { return 1 - 2*n, n * (2*n + 1) })
 	return bigDiv(bigAdd(sum, sum), bigOf(0).Sqrt(bigPi()))
 }
+
+// bigAtan2 turns the point back by Go's estimate of its angle. What is left is so small that it equals its tangent.
+func bigAtan2(y, x *big.Float) *big.Float {
+	roughY, _ := y.Float64()
+	roughX, _ := x.Float64()
+	angle := bigOf(math.Copysign(math.Atan2(roughY, roughX), roughY))
+	sin, cos := bigSin(angle), bigCos(angle)
+	return bigAdd(angle, bigDiv(bigSub(bigMul(y, cos), bigMul(x, sin)), bigAdd(bigMul(x, cos), bigMul(y, sin))))
+}
+
+func bigAsin(x *big.Float) *big.Float { return bigAtan2(x, otherSide(x)) }
+func bigAcos(x *big.Float) *big.Float { return bigAtan2(otherSide(x), x) }
+
+// otherSide completes a right triangle whose hypotenuse is 1.
+func otherSide(x *big.Float) *big.Float {
+	square := bigSub(bigOf(1), bigMul(x, x))
+	return square.Sqrt(square)
+}

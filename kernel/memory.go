@@ -100,12 +100,10 @@ func (b *Buffer) loadMemory(at Index) Value {
 		x = k.access(ir.LoadOne, vectorTypes[t], a)
 	case a.consecutive():
 		x = k.access(ir.Load, vectorTypes[t], a)
-	case a.runsBy(-1) && k.block.mask == nil && !k.OnGPU():
-		a.offset -= int64(k.lanes - 1)
-		x = k.access(ir.Load, vectorTypes[t], a)
-		for distance := 1; distance < k.lanes; distance *= 2 {
-			x = k.emitImm(ir.Butterfly, x.Type, int64(distance), x)
-		}
+	case k.shuffles(a, -1):
+		x = k.loadReversed(vectorTypes[t], a)
+	case k.shuffles(a, 2):
+		x = k.loadAlternate(vectorTypes[t], a)
 	default:
 		x = k.access(ir.Gather, vectorTypes[t], a, k.laneOffsets(a))
 	}
@@ -140,6 +138,8 @@ func (b *Buffer) storeMemory(v Value, at Index) {
 			k.kernel.Buffers[a.buffer].Streamed = true
 		}
 		k.access(ir.Store, ir.Void, a, v.vector())
+	case k.shuffles(a, 2) && k.hasMaskRegisters():
+		k.storeAlternate(a, v.vector())
 	default:
 		k.access(ir.Scatter, ir.Void, a, k.laneOffsets(a), v.vector())
 	}

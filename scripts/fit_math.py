@@ -29,8 +29,8 @@ class Format:
 
 
 FORMATS = [
-    Format("single", 24, 127, 4, dict(exp=5, log=9, logToOne=9, atanh=3, sin=3, cos=4, erf=10)),
-    Format("double", 53, 1023, 6, dict(exp=11, log=21, logToOne=21, atanh=7, sin=6, cos=7, erf=27)),
+    Format("single", 24, 127, 4, dict(exp=5, log=9, logToOne=9, atanh=3, sin=3, cos=4, asin=5, atan=4, erf=10)),
+    Format("double", 53, 1023, 6, dict(exp=11, log=21, logToOne=21, atanh=7, sin=6, cos=7, asin=12, atan=11, erf=27)),
 ]
 
 
@@ -63,6 +63,8 @@ def problems(f: Format) -> dict[str, Problem]:
         "atanh": in_square(lambda s: (mp.atanh(s) - s - s**3 / 3) / s**5, lambda s: s**4, 3 - mp.sqrt(8)),
         "sin": in_square(lambda r: (mp.sin(r) - r) / r**3, lambda r: r**3 / mp.sin(r), quarter_pi),
         "cos": in_square(lambda r: (mp.cos(r) - 1) / r**2, lambda r: r**2 / mp.cos(r), quarter_pi),
+        "asin": in_square(lambda s: (mp.asin(s) - s) / s**3, lambda s: s**3 / mp.asin(s), 0.5),
+        "atan": in_square(lambda z: (mp.atan(z) - z) / z**3, lambda z: z**3 / mp.atan(z), mp.sqrt(2) - 1),
         "erf": Problem(
             lambda x: -mp.log(mp.erfc(x)) / x - 1,
             # The floor keeps the tail from straying where erfc no longer matters.

@@ -171,7 +171,7 @@ func (t *trial) time(f function, seconds float64) float64 {
 	}
 	batch(1)
 	var times []float64
-	for calls, total := 1, 0.0; total < seconds || len(times) == 0; {
+	for calls, total := 1, 0.0; total < seconds || len(times) < 2 && total < 8*seconds; {
 		elapsed := batch(calls)
 		if total += elapsed; elapsed < seconds/16 && len(times) == 0 {
 			calls *= 2

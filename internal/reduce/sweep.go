@@ -35,7 +35,7 @@ func (s sweep) launch() {
 	switch k, outer, inner := s.k, s.out.Dim(0), s.out.Dim(2); {
 	case !k.OnGPU() && inner >= narrow:
 		s.columnBlocks()
-	case !k.OnGPU() && inner == 1 && outer > 2:
+	case !k.OnGPU() && inner == 1 && outer > 2 && s.out.Dim(1) >= shortRow:
 		s.rowTiles()
 	default:
 		k.Each([]int{outer, inner}, func(at kernel.Index) {
@@ -80,30 +80,65 @@ func (s sweep) columnBlocks() {
 }
 
 // tileLength is how much of each of its rows a task of rowTiles turns at once.
-const tileLength = 128
+const tileLength = 256
 
-// rowTiles transposes pieces of rows, so as to move whole vectors.
+// rowTiles transposes pieces of rows, so as to move whole vectors. They pass through
+// memory on their way, which takes one copy of a hook where a square would take many.
 func (s sweep) rowTiles() {
-	k, n := s.k, s.out.Dim(1)
-	k.Parallel([]int{ints.CeilDiv(s.out.Dim(0), k.Lanes())}, func(task kernel.Index) {
-		turned := s
-		turned.in, turned.out = nil, k.Local(s.out.DType().Computed(), tileLength, k.Lanes())
+	k, n, lanes := s.k, s.out.Dim(1), s.k.Lanes()
+	k.Parallel([]int{ints.CeilDiv(s.out.Dim(0), lanes)}, func(task kernel.Index) {
+		top, zero := task[0].Mul(lanes), k.Int(0)
+		rows := k.Int(s.out.Dim(0)).Sub(top).Min(lanes)
+		newTile := func(b *kernel.Buffer) *kernel.Buffer { return k.Local(b.DType().Computed(), lanes, tileLength) }
+		tiles := s
+		tiles.in, tiles.out = nil, newTile(s.out)
 		for _, in := range s.in {
-			turned.in = append(turned.in, k.Local(in.DType().Computed(), tileLength, k.Lanes()))
+			tiles.in = append(tiles.in, newTile(in))
 		}
 		state := k.Var(k.Const(s.state, s.first))
-		k.Block(s.out.Dim(0), k.Lanes(), task[0], func(top kernel.Value, rows int) {
-			s.inOrder(ints.CeilDiv(n, tileLength), func(tile kernel.Value) {
-				k.Block(n, tileLength, tile, func(left kernel.Value, length int) {
+		s.inOrder(ints.CeilDiv(n, tileLength), func(tile kernel.Value) {
+			k.Block(n, tileLength, tile, func(left kernel.Value, length int) {
+				k.For(0, rows, func(i kernel.Value) {
 					for input, in := range s.in {
-						k.Transposed(rows, length, func(i, j kernel.Value) kernel.Value { return in.Load(top.Add(i), left.Add(j), k.Int(0)) },
-							func(v, i, j kernel.Value) { turned.in[input].Store(v, j, i) })
+						k.Across(length, func(j kernel.Value) { tiles.in[input].Store(in.Load(top.Add(i), left.Add(j), zero), i, j) })
 					}
-					s.inOrder(length, func(j kernel.Value) { state.Set(turned.advance(state.Get(), j, k.Lane())) })
-					k.Transposed(length, rows, func(j, i kernel.Value) kernel.Value { return turned.out.Load(j, i) },
-						func(v, j, i kernel.Value) { s.out.Store(v, top.Add(i), left.Add(j), k.Int(0)) })
+				})
+				s.inOrder(ints.CeilDiv(length, lanes), func(square kernel.Value) {
+					k.Block(length, lanes, square, func(start kernel.Value, count int) { tiles.crossSquare(state, start, count) })
+				})
+				k.For(0, rows, func(i kernel.Value) {
+					s.out.Stream(kernel.Index{top.Add(i), left, zero}, length, func(j kernel.Value) {
+						s.out.Store(tiles.out.Load(i, j), top.Add(i), left.Add(j), zero)
+					})
 				})
 			})
 		})
 	})
+}
+
+// crossSquare takes the steps of some columns of tiles that have a row for each lane.
+func (s sweep) crossSquare(state *kernel.Var, start kernel.Value, count int) {
+	k, lanes := s.k, s.k.Lanes()
+	columns := make([][]kernel.Value, len(s.in))
+	for input, tile := range s.in {
+		columns[input] = k.Square(lanes, lanes, func(i, j kernel.Value) kernel.Value { return tile.Load(i, start.Add(j)) })
+	}
+	results, x := make([]kernel.Value, lanes), make([]kernel.Value, len(s.in))
+	for step := range count {
+		if s.backwards {
+			step = count - 1 - step
+		}
+		for input := range x {
+			x[input] = columns[input][step]
+		}
+		next, result := s.step(state.Get(), x)
+		state.Set(next)
+		results[step] = result.Cast(s.out.DType())
+	}
+	for j := count; j < lanes; j++ {
+		results[j] = results[0]
+	}
+	for i, row := range k.Transpose(results) {
+		s.out.Store(row, k.Int(i), start.Add(k.Lane()))
+	}
 }

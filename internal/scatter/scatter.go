@@ -41,7 +41,7 @@ func Kernel(k *kernel.Builder, p Problem) {
 		p.bySorting(k, lists)
 	case !k.OnGPU() && inner == 1 && n <= longLine:
 		p.byLine(k)
-	case !k.OnGPU() && p.Shared && m > 0:
+	case !k.OnGPU() && p.Shared && m > 0 && inner >= k.Lanes():
 		p.byCounting(k)
 	default:
 		p.byColumn(k)

@@ -32,12 +32,22 @@ func blockAt(key, position kernel.Value) (a, b kernel.Value) {
 	)
 }
 
-// Below returns an I64 in [0, n), for n < 2^31: the whole part of n times a
-// 64-bit fraction.
+// Below returns an I32 in [0, n), for n < 2^31: the whole part of n times a 64-bit
+// fraction. It works in 32 bits, of which a vector has twice as many lanes.
 func Below(n, key, position kernel.Value) kernel.Value {
 	a, b := blockAt(key, position)
-	scaled := func(word kernel.Value) kernel.Value { return word.Cast(kernel.I64).And(int64(1<<32 - 1)).Mul(n) }
-	return scaled(a).Add(scaled(b).ShiftRight(32)).ShiftRight(32)
+	n = n.Cast(kernel.I32)
+	x, y := a.Mul(n), upperProduct(b, n)
+	carry := x.ShiftRight(1).Add(y.ShiftRight(1)).Add(x.And(y).And(1)).ShiftRight(31)
+	return upperProduct(a, n).Add(carry)
+}
+
+// upperProduct returns the upper 32 bits of the product of two unsigned words.
+func upperProduct(a, b kernel.Value) kernel.Value {
+	aHigh, aLow, bHigh, bLow := a.ShiftRight(16), a.And(0xffff), b.ShiftRight(16), b.And(0xffff)
+	first := aHigh.MulAdd(bLow, aLow.Mul(bLow).ShiftRight(16))
+	second := aLow.MulAdd(bHigh, first.And(0xffff))
+	return aHigh.MulAdd(bHigh, first.ShiftRight(16)).Add(second.ShiftRight(16))
 }
 
 // Uniform returns a float in [0, 1) that t holds exactly.
