@@ -31,7 +31,7 @@ func TestTransposedArraysGiveTheBitsOfDenseOnes(t *testing.T) {
 			dtypes = dtypes[:1]
 		}
 		for i, dtype := range dtypes {
-			x := kiln.NewScope(1).Normal(kiln.F32, 2, 275, 71)
+			x := kiln.NewScope(1).Normal(kiln.F32, 2, 531, 71)
 			if dtype == kiln.Bool {
 				x = x.Greater(2.5)
 			}
@@ -51,7 +51,7 @@ func TestTransposedArraysGiveTheBitsOfDenseOnes(t *testing.T) {
 
 func TestLargeResultsWithOddRows(t *testing.T) {
 	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
-		const rows, columns = 131, 263
+		const rows, columns = 131, 521
 		for _, dtype := range []kiln.DType{kiln.F32, kiln.F16} {
 			sums := kiln.Arange(dtype, rows).To(d).ExpandDims(1).Add(kiln.Arange(dtype, columns))
 			for i, got := range kiln.Values[float32](tensortest.OnHost(sums.Flip(1).Pad(1, 3, 0))) {
@@ -90,4 +90,28 @@ func TestReshapedInputsAreNotCopied(t *testing.T) {
 			t.Errorf("it took %d launches", launches)
 		}
 	}
+}
+
+func TestNonZeroOfSeveralBlocks(t *testing.T) {
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		mask, want := make([]bool, 3*4096+77), []int64(nil)
+		for i := range mask {
+			if mask[i] = i < 4096 || i >= 2*4096 && i*i%7 < 2; mask[i] {
+				want = append(want, int64(i))
+			}
+		}
+		tensortest.Identical(t, "the positions", kiln.FromSlice(mask).To(d).NonZero(), kiln.FromSlice(want, len(want), 1))
+	})
+}
+
+// A CPU shuffles whole vectors to load and store every other element.
+func TestInterleaving(t *testing.T) {
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		for _, dtype := range []kiln.DType{kiln.F32, kiln.U8} {
+			x := tensortest.OnHost(kiln.Arange(dtype, 2*77)).To(d)
+			even, odd := x.SliceStep(0, 0, 2*77, 2), x.SliceStep(0, 1, 2*77, 2)
+			tensortest.Identical(t, "the odd elements", odd, kiln.Arange(kiln.I32, 77).MulAdd(2, 1).Cast(dtype))
+			tensortest.Identical(t, "all", kiln.Stack(1, even, odd), x.Reshape(77, 2))
+		}
+	})
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiln/kiln/internal/errs"
 	"github.com/kiln/kiln/internal/graph"
+	"github.com/kiln/kiln/internal/reduce"
 	"github.com/kiln/kiln/kernel"
 )
 
@@ -55,16 +56,11 @@ func truePositions(op string, mask *Tensor) *Tensor {
 		panic(errs.New(op, "cannot be compiled, since the shape of its result depends on the data; use Where or MaskedFill, or pass the result in"))
 	}
 	mask = mask.Reshape(mask.Size())
-	seen := mask.CumSum(0)
 	count := mask.Sum()
-	must(Eval(mask, seen, count))
+	must(Eval(mask, count))
 	return recordKernel(&graph.Op{
-		Name: op, Inputs: []*graph.Node{mask.node(), seen.node()},
-		Kernel: func(k *kernel.Builder, in, out []*kernel.Buffer) {
-			k.Each(in[0].Shape(), func(at kernel.Index) {
-				k.If(in[0].Load(at...), func() { out[0].Store(at[0], in[1].Load(at...).Sub(1)) })
-			})
-		},
+		Name: op, Inputs: []*graph.Node{mask.node()},
+		Kernel: func(k *kernel.Builder, in, out []*kernel.Buffer) { reduce.TruePositions(k, in[0], out[0]) },
 	}, I64, int(count.Item()))
 }
 

@@ -25,7 +25,9 @@ func (t *Tensor) Sqrt() *Tensor {
 // Rsqrt returns 1 / sqrt(t).
 func (t *Tensor) Rsqrt() *Tensor {
 	return t.function("rsqrt", func(x kernel.Value) kernel.Value { return x.Sqrt().Reciprocal() },
-		func(g, x, y *Tensor) *Tensor { return g.Mul(-0.5).Mul(y).Div(x) })
+		func(g, _, y *Tensor) *Tensor {
+			return y.widened("rsqrt", func(y *Tensor) *Tensor { return g.Mul(y.Pow(3).Mul(-0.5)) })
+		})
 }
 
 // Pow returns t to the power y. Integers are raised as F32.

@@ -40,6 +40,9 @@ func (t *Tensor) fold(name string, axes []int, m reduce.Monoid) *Tensor {
 			axes, start = axes[:len(axes)-1], start-1
 		}
 		shape := t.shape()
+		if end == len(shape) && reduce.ByRows(shape[start:]) {
+			axes, start = append(slices.Clip(axes), ints.UpTo(end - 1)[start:]...), end-1
+		}
 		outer, n, inner := graph.Size(shape[:start]), graph.Size(shape[start:end]), graph.Size(shape[end:])
 		result := slices.Concat(shape[:start], shape[end:])
 		if n == 1 {

@@ -37,12 +37,13 @@ class Kiln:
 
 
 def compare(ours: list[dict[str, Any]], theirs: list[Tensor], tolerance: float) -> None:
-    for i, (result, y) in enumerate(zip(ours, theirs, strict=True)):
-        wide = y.detach().to(torch.promote_types(y.dtype, torch.float32))
-        got, want = float(result["magnitude"]), wide.abs().sum().item()
+    wants = [y.detach().to(torch.promote_types(y.dtype, torch.float32)).abs().sum().item() for y in theirs]
+    floor = 1 + wants[0] / 1000  # for a gradient whose terms cancel
+    for i, (result, y, want) in enumerate(zip(ours, theirs, wants, strict=True)):
+        got = float(result["magnitude"])
         if result["shape"] != list(y.shape):
             raise RuntimeError(f"result {i} has shape {result['shape']}, but {list(y.shape)} in PyTorch")
-        if abs(got - want) > tolerance * (want + 1) or math.isnan(got) > math.isnan(want):
+        if abs(got - want) > tolerance * (want + floor) or math.isnan(got) > math.isnan(want):
             raise RuntimeError(f"result {i} has magnitude {got}, but {want} in PyTorch")
 
 

@@ -105,7 +105,7 @@ func (v Value) widenedFrom() (bits *ir.Instr, ok bool) {
 func widen(bits Value, t DType) (v Value) {
 	switch t {
 	case Bool:
-		return bits.NotEqual(0)
+		return bits.Greater(0)
 	case U8:
 		v = bits
 	case F16:

@@ -4,6 +4,9 @@ import "github.com/kiln/kiln/internal/ints"
 
 const lineBytes = 64
 
+// leastStreamedLines is the length from which streaming a run gains more than its ragged ends cost.
+const leastStreamedLines = 16
+
 // leastStreamedBytes is the size from which an array would push its own inputs out of a CPU's caches.
 const leastStreamedBytes = 8 << 20
 
@@ -47,7 +50,7 @@ func (k *Builder) byLines(n int, first Value, t DType, streams func(*memory) boo
 	if aligned {
 		head = k.Int(0)
 	}
-	if n < 4*line && (!aligned || n%line != 0) {
+	if n < leastStreamedLines*line && (!aligned || n%line != 0) {
 		k.Across(n, body)
 		return
 	}

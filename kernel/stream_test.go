@@ -13,7 +13,7 @@ import (
 // places in their cache lines.
 func TestStreamStoresRowsOfAnyAlignment(t *testing.T) {
 	kerneltest.EachDevice(t, func(t *testing.T, d device.Device) {
-		const rows, width, largeRows = 33, 203, 11_000
+		const rows, width, largeRows = 33, 403, 5_500
 		large, shifted, narrow := make([]float32, largeRows*width), make([]float32, rows*width+1), make([]uint16, rows*width)
 		run(t, d, func(k *kernel.Builder, x []*kernel.Buffer) {
 			k.For(0, rows, func(row kernel.Value) {

@@ -8,7 +8,7 @@ import (
 
 // A tile of a turning has about so many rows and columns: enough rows to read
 // whole cache lines, and enough columns to write long runs.
-const turnRows, turnColumns = 64, 256
+const turnRows, turnColumns = 64, 512
 
 // A turning is how a CPU runs an Each that reads arrays transposed. A task takes
 // a tile, and first turns its part of those arrays into Locals, a square of

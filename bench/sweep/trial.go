@@ -69,11 +69,10 @@ func newTrial(c setup) *trial {
 	f, weights := build(t.scope, viewed(t.in))
 	t.plain = func(s *kiln.Scope, in ...*kiln.Tensor) []*kiln.Tensor { return f(s, viewed(in)...) }
 	if c.Train {
-		var seeds []*kiln.Tensor
-		for i := range len(file.Tensors) - len(t.in) {
-			seeds = append(seeds, file.Tensors[fmt.Sprint("seed", i)])
+		t.plain = withGradients(t.plain, t.in, weights)
+		for i := range len(file.Tensors) - len(c.Views) {
+			t.in = append(t.in, file.Tensors[fmt.Sprint("seed", i)])
 		}
-		t.plain = withGradients(t.plain, t.in, weights, seeds)
 	}
 	if t.compiled = kiln.Compile(t.plain); shapedByData[c.Name] {
 		t.compiled = nil
@@ -82,14 +81,15 @@ func newTrial(c setup) *trial {
 }
 
 // withGradients adds to f's results the gradients of its weights and of its inputs that are floats.
-// Those inputs and the results that are floats come first.
-func withGradients(f function, inputs []*kiln.Tensor, weights []*kiln.Var, seeds []*kiln.Tensor) function {
+// Those inputs and the results that are floats come first. The seeds follow the inputs.
+func withGradients(f function, inputs []*kiln.Tensor, weights []*kiln.Var) function {
 	floats := 0
 	for floats < len(inputs) && inputs[floats].DType().IsFloat() {
 		floats++
 	}
 	if len(weights) == 0 {
 		return func(s *kiln.Scope, in ...*kiln.Tensor) []*kiln.Tensor {
+			in, seeds := in[:len(inputs)], in[len(inputs):]
 			return slices.Concat(kiln.VJP(func(watched []*kiln.Tensor) []*kiln.Tensor {
 				return f(s, append(watched, in[floats:]...)...)[:len(seeds)]
 			}, in[:floats], seeds))
@@ -103,7 +103,7 @@ func withGradients(f function, inputs []*kiln.Tensor, weights []*kiln.Var, seeds
 	vars = append(vars, weights...)
 	return func(s *kiln.Scope, in ...*kiln.Tensor) (out []*kiln.Tensor) {
 		_, grads := s.Grad(vars, func(s *kiln.Scope) *kiln.Tensor {
-			in := slices.Clone(in)
+			in, seeds := slices.Clone(in[:len(inputs)]), in[len(inputs):]
 			for i := range floats {
 				in[i] = s.Get(vars[i])
 			}

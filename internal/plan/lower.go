@@ -81,7 +81,7 @@ func (st *step) adopt(program *ir.Program) {
 
 // A result's memory was last used before a collection, which left time to fill the caches
 // many times over. The arena is used again at once, so only what no cache holds is cold there.
-const coldResultBytes, coldArenaBytes = 64 << 10, 16 << 20
+const coldResultBytes, coldArenaBytes = 128 << 10, 16 << 20
 
 // isCold reports whether v is stored in memory that is unlikely to be in a CPU's caches.
 func (v *value) isCold() bool {

@@ -23,6 +23,7 @@ func Product() Monoid { return Monoid{Identity: 1, Combine: kernel.Value.Mul} }
 
 const (
 	shortRow    = 8   // below this, a row is not worth spreading over lanes
+	longRow     = 256 // from here, folding its lanes costs little beside reading it
 	narrow      = 64  // below this, a task holds one vector of columns in a register
 	taskColumns = 512 // otherwise it holds this many in memory
 )
@@ -38,6 +39,12 @@ func blockSize(inner int) int {
 // Blocks returns how many results Kernel leaves of n elements. It is applied
 // again until one is left.
 func Blocks(n, inner int) int { return max(ints.CeilDiv(n, blockSize(inner)), 1) }
+
+// ByRows reports whether trailing axes of this shape are reduced in two steps, the last
+// axis first. Many long rows take two anyway, and a transposed array is then read in order.
+func ByRows(shape []int) bool {
+	return len(shape) > 1 && shape[len(shape)-1] >= longRow && ints.Product(shape) > blockSize(1) && ints.Product(shape[:len(shape)-1]) >= narrow
+}
 
 // Kernel reduces x [outer, n, inner] to y [outer, Blocks(n, inner), inner].
 func Kernel(k *kernel.Builder, m Monoid, x, y *kernel.Buffer) {
