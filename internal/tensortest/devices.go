@@ -93,10 +93,10 @@ func Must(err error) {
 // the order of a CPU's.
 func IsGPU(d *kiln.Device) bool { return underlying(d).Target().GPU }
 
-// Scaled returns full, or reduced for a slow device: the interpreter, or a CPU
-// that emulates a GPU.
+// Scaled returns full, or reduced for a slow device: the interpreter, a CPU
+// that emulates a GPU, or with -short any, as suits an emulated processor.
 func Scaled[T any](d *kiln.Device, full, reduced T) T {
-	if d.Name() == "cpu:interp" || testdevices.Emulated(underlying(d)) {
+	if testing.Short() || d.Name() == "cpu:interp" || testdevices.Emulated(underlying(d)) {
 		return reduced
 	}
 	return full
