@@ -16,7 +16,12 @@ func maxStreamedRows(k *kernel.Builder) int { return k.Registers() - k.Lanes() -
 // in registers and used at once, while the next task's columns are prefetched.
 func (p product) streamed() {
 	k, lanes := p.k, p.k.Lanes()
-	width := min(p.n, lanes)
+	// A row's sums are one chain for each vector, so narrow vectors go in pairs.
+	vectors := 1
+	if lanes <= 4 && p.n >= 2*lanes && 2*p.m <= maxStreamedRows(k) {
+		vectors = 2
+	}
+	width := min(p.n, vectors*lanes)
 	k.Parallel(slices.Concat(p.batch, []int{ints.CeilDiv(p.n, width)}), func(task kernel.Index) {
 		p, zero := p.at(task[:len(p.batch)]), k.Int(0)
 		// The last task steps back to stay whole, and stores only what is new.
@@ -24,7 +29,7 @@ func (p product) streamed() {
 		left := start.Min(p.n - width)
 		next := p.b.window(zero, left.Add(width).Min(p.n-width), p.depth, width)
 
-		sums := make([]*kernel.Var, p.m)
+		sums := make([]*kernel.Var, vectors*p.m)
 		for i := range sums {
 			sums[i] = k.Var(k.Const(p.dtype, 0))
 		}
@@ -35,16 +40,19 @@ func (p product) streamed() {
 				a = rows.packed(p.dtype)
 			}
 			next.prefetchInStreams(front, depth)
-			for at, b := range k.Square(width, depth, p.b.window(front, left, depth, width).transposed().load) {
-				for i, sum := range sums {
-					sum.Set(kernel.Product{Paired: p.paired}.MulAdd(a(k.Int(i), k.Int(at)), b, sum.Get()))
+			for v := range vectors {
+				square := p.b.window(front, left.Add(v*lanes), depth, width/vectors)
+				for at, b := range k.Square(square.columns, depth, square.transposed().load) {
+					for i, sum := range sums[v*p.m:][:p.m] {
+						sum.Set(kernel.Product{Paired: p.paired}.MulAdd(a(k.Int(i), k.Int(at)), b, sum.Get()))
+					}
 				}
 			}
 		})
 
-		done, out := k.Local(p.dtype, p.m, lanes), p.c.window(zero, left, p.m, width)
+		done, out := k.Local(p.dtype, p.m, vectors*lanes), p.c.window(zero, left, p.m, width)
 		for i, sum := range sums {
-			done.Store(sum.Get(), k.Int(i), k.Lane())
+			done.Store(sum.Get(), k.Int(i%p.m), k.Lane().Add(i/p.m*lanes))
 		}
 		out.each(func(i, j kernel.Value) {
 			k.If(left.Add(j).GreaterEqual(start), func() { out.store(done.Load(i, j), i, j) })
