@@ -51,11 +51,15 @@ func (op convOp) extents(operand int) (extents []int) {
 	return extents
 }
 
+// isPointwise reports whether each output sees one position of the input, with all its channels.
+func (op convOp) isPointwise() bool {
+	return op.groups == 1 && !slices.ContainsFunc(op.axes[:op.rank], func(a convAxis) bool { return a.taps > 1 || a.padding > 0 })
+}
+
 // apply returns the missing operand. With the channels last, a convolution of one tap is a matrix product.
 func (op convOp) apply(in []*kiln.Tensor) *kiln.Tensor {
-	spatial := func(a convAxis) bool { return a.taps > 1 || a.padding > 0 }
-	if in[convY] != nil || !op.channelsLast || op.groups > 1 || slices.ContainsFunc(op.axes[:op.rank], spatial) {
-		return kiln.Apply(op, in...)[0]
+	if in[convY] != nil || !op.channelsLast || !op.isPointwise() {
+		return op.applyAsOneOp(in)
 	}
 	x := in[convX]
 	for i, a := range op.axes[:op.rank] {
@@ -63,6 +67,31 @@ func (op convOp) apply(in []*kiln.Tensor) *kiln.Tensor {
 	}
 	return x.MatMul(in[convW].Reshape(op.outputs, op.inputs).T())
 }
+
+func (op convOp) applyAsOneOp(in []*kiln.Tensor) *kiln.Tensor {
+	const shortestRow = 128
+	positions := volume(op.extents(convX))
+	if in[convW] != nil && !op.channelsLast && op.isPointwise() && positions == volume(op.extents(convY)) && positions >= shortestRow {
+		return kiln.Apply(pointwiseOp{op}, in...)[0]
+	}
+	return kiln.Apply(op, in...)[0]
+}
+
+// pointwiseOp is a convOp of one tap as a matrix product for each sample, whose channels come first.
+// The weight's gradient is left to that op, which does not round it before it sums over the samples.
+type pointwiseOp struct{ of convOp }
+
+func (op pointwiseOp) Define(in []*kiln.Tensor) []*kiln.Tensor {
+	c := op.of
+	weight, image := in[convW].Reshape(c.outputs, c.inputs), in[convX]
+	if image == nil {
+		weight, image = weight.T(), in[convY]
+	}
+	product := weight.MatMul(image.Reshape(c.batch, weight.Dim(1), volume(c.extents(convX))))
+	return []*kiln.Tensor{product.Reshape(append([]int{c.batch, weight.Dim(0)}, c.extents(convX)...)...)}
+}
+
+func (op pointwiseOp) Backward(b *kiln.Backward) []*kiln.Tensor { return op.of.Backward(b) }
 
 func (op convOp) Define(in []*kiln.Tensor) []*kiln.Tensor {
 	missing := slices.Index(in, nil)
@@ -111,7 +140,7 @@ func (op convOp) Backward(b *kiln.Backward) []*kiln.Tensor {
 		if wanted {
 			operands := slices.Clone(b.Inputs)
 			operands[slices.Index(operands, nil)], operands[i] = b.Grads[0], nil
-			grads[i] = kiln.Apply(op, operands...)[0]
+			grads[i] = op.applyAsOneOp(operands)
 		}
 	}
 	return grads

@@ -127,25 +127,47 @@ func (p convPatch) fill(anchor kernel.Index, channels convRange) {
 
 // drain copies the patch into channels of the image.
 func (p convPatch) drain(anchor kernel.Index, channels convRange) {
-	staged := p.strands > 1 && p.image.channelsLast
-	p.inPieces(staged, func(stretch kernel.Index, first kernel.Value, length int) {
-		store := func(v, c, i kernel.Value) {
-			p.image.storeIfInside(p.k, v, channels.first.Add(c), p.inImage(anchor, stretch, first.Add(i)))
-		}
-		unravel := func(store func(v, c, i kernel.Value)) {
-			p.k.For(0, p.strands, func(strand kernel.Value) {
-				moveMatrix(p.k, channels.count/p.strands, length, false, staged || !p.image.channelsLast,
-					func(n, i kernel.Value) kernel.Value { return p.load(p.inBox(stretch, first.Add(i)), p.slot(strand, n)) },
-					func(v, n, i kernel.Value) { store(v, n.Mul(p.strands).Add(strand), i) })
+	k, m := p.k, p.image
+	if !m.channelsLast {
+		p.drainInRuns(anchor, channels)
+		return
+	}
+	p.inPieces(p.strands > 1, func(stretch kernel.Index, first kernel.Value, length int) {
+		load := func(c, i kernel.Value) kernel.Value { return p.load(p.inBox(stretch, first.Add(i)), c) }
+		if p.strands > 1 {
+			rows, inPatch := k.Local(p.local.DType(), channels.count, k.Lanes()), load
+			k.For(0, p.strands, func(strand kernel.Value) {
+				moveMatrix(k, channels.count/p.strands, length, false, true,
+					func(n, i kernel.Value) kernel.Value { return inPatch(p.slot(strand, n), i) },
+					func(v, n, i kernel.Value) { rows.Store(v, n.Mul(p.strands).Add(strand), i) })
 			})
+			load = func(c, i kernel.Value) kernel.Value { return rows.Load(c, i) }
 		}
-		if !staged {
-			unravel(store)
-			return
-		}
-		rows := p.k.Local(p.local.DType(), channels.count, p.k.Lanes())
-		unravel(func(v, c, i kernel.Value) { rows.Store(v, c, i) })
-		moveMatrix(p.k, channels.count, length, true, false, func(c, i kernel.Value) kernel.Value { return rows.Load(c, i) }, store)
+		moveMatrix(k, channels.count, length, p.strands > 1, false, load, func(v, c, i kernel.Value) {
+			m.storeIfInside(k, v, channels.first.Add(c), p.inImage(anchor, stretch, first.Add(i)))
+		})
+	})
+}
+
+// drainInRuns turns a vector of channels round at a time, and then writes each one's stretch from end to end.
+func (p convPatch) drainInRuns(anchor kernel.Index, channels convRange) {
+	k, m, length := p.k, p.image, p.stretchLength()
+	rows := k.Local(p.local.DType(), k.Lanes(), roundUp(length, convLanes)|convLanes) // an odd number of cache lines each
+	inWholeLines := gcd(length, m.extents[p.cut])*m.DType().Size()%lineBytes == 0
+	nested(k, append(slices.Clone(p.extents[:p.cut]), p.strands), func(at kernel.Index) {
+		stretch, strand := at[:p.cut], at[p.cut]
+		k.Blocks(channels.count/p.strands, k.Lanes(), func(first kernel.Value, count int) {
+			moveMatrix(k, count, length, false, true,
+				func(n, i kernel.Value) kernel.Value { return p.load(p.inBox(stretch, i), p.slot(strand, first.Add(n))) },
+				func(v, n, i kernel.Value) { rows.Store(v, n, i) })
+			k.For(0, count, func(n kernel.Value) {
+				channel, start := first.Add(n).Mul(p.strands).Add(strand).Add(channels.first), p.inImage(anchor, stretch, k.Int(0))
+				store := func(i kernel.Value) { m.storeIfInside(k, rows.Load(n, i), channel, p.inImage(anchor, stretch, i)) }
+				streams := start[p.cut].Add(length).LessEqual(m.extents[p.cut]).And(k.Const(kernel.Bool, inWholeLines))
+				k.If(streams, func() { m.Stream(m.index(channel, start), length, store) })
+				k.If(streams.Not(), func() { k.Across(length, store) })
+			})
+		})
 	})
 }
 

@@ -135,6 +135,7 @@ var convCases = []convCase{
 	{[]int{3, 32, 19, 20}, []int{33, 32, 3, 3}, 1, 2, 1, 1, true, kiln.F32},   // which share their filters
 	{[]int{2, 6, 20, 21}, []int{1, 6, 3, 3}, 1, 1, 1, 1, false, kiln.F32},     // one channel
 	{[]int{2, 49, 5, 6}, []int{51, 49, 3, 3}, 1, 1, 1, 1, false, kiln.F32},    // turned for Winograd's tiles
+	{[]int{2, 5, 11, 13}, []int{7, 5, 1, 1}, 1, 0, 1, 1, false, kiln.F32},     // a product for each sample
 	{[]int{2, 57, 5, 7}, []int{95, 3, 3, 2}, 2, 1, 1, 19, true, kiln.F32},     // small groups, staged
 }
 

@@ -87,13 +87,18 @@ func (resampleOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 	k.Parallel([]int{ceilDiv(lines, k.Lanes())}, func(task kernel.Index) {
 		given, made := k.Local(x.DType().Computed(), n, k.Lanes()), k.Local(x.DType().Computed(), m, k.Lanes())
 		k.Block(lines, k.Lanes(), task[0], func(top kernel.Value, count int) {
-			k.Transposed(count, n, func(line, i kernel.Value) kernel.Value { return x.Load(top.Add(line), i, k.Int(0)) },
-				func(v, line, i kernel.Value) { given.Store(v, i, line) })
+			k.Transposed(count, n, func(line, i kernel.Value) kernel.Value {
+				x.Prefetch(top.Add(line).Add(k.Lanes()), i, k.Int(0))
+				return x.Load(top.Add(line), i, k.Int(0))
+			}, func(v, line, i kernel.Value) { given.Store(v, i, line) })
 			k.For(0, m, func(i kernel.Value) {
 				made.Store(weightedSum(k, in, i, func(from kernel.Value) kernel.Value { return given.Load(from, k.Lane()) }), i, k.Lane())
 			})
+			run, first := k.Local(made.DType(), count, m), top.Mul(m)
 			k.Transposed(m, count, func(i, line kernel.Value) kernel.Value { return made.Load(i, line) },
-				func(v, i, line kernel.Value) { y.Store(v, top.Add(line), i, k.Int(0)) })
+				func(v, i, line kernel.Value) { run.Store(v, line, i) })
+			flat := y.Reshape(lines * m)
+			flat.Stream(kernel.Index{first}, count*m, func(i kernel.Value) { flat.Store(run.Reshape(count*m).Load(i), first.Add(i)) })
 		})
 	})
 }
