@@ -173,8 +173,8 @@ def recurrent(kind: type[nn.LSTM | nn.GRU], batch: tuple[int, ...]) -> Row:
 
 
 def scan(a: Tensor, b: Tensor) -> Tensor:
-    h: Tensor = torch_recurrent.Scan.apply(a, b, TUNING.chunk)
-    return h
+    apply: Callable[..., Tensor] = torch_recurrent.Scan.apply
+    return apply(a, b, TUNING.chunk)
 
 
 def min_gru(x: Tensor) -> nn.Module:
@@ -235,12 +235,12 @@ def optimiser(create: Callable[[list[Tensor]], torch.optim.Optimizer], largest: 
     return Row(inputs, build, ("f32", "f64"), trains=False, same_values=False)
 
 
-SIDE, FEW, LONG = (8, 128, 768), (4, 4, 4), (64, 512, 2048)
+SIDE, HEAD, FEW, LONG = (8, 128, 768), (8, 64, 128), (4, 4, 4), (64, 512, 2048)
 
 FAMILIES: dict[str, dict[str, Row]] = {
     "products": {
         "MatMul/transposed": pure(weighted(SIDE, SIDE), lambda x, y: x @ y.T),
-        "MatMul/batched": pure(matrices(*[(8, 64, 128)] * 3, batch=(2, 16, 64)), torch.matmul),
+        "MatMul/batched": pure(matrices(HEAD, HEAD, HEAD, batch=(2, 16, 64)), torch.matmul),
         "MatMul/small": pure(matrices(FEW, FEW, FEW, batch=(8, 1024, 32768)), torch.matmul),
         "MatMul/row": pure(matrices((1, 1, 1), LONG, LONG), torch.matmul),
         "MatMul/rows": pure(weighted((2, 8, 16), LONG), lambda x, y: x @ y.T),
@@ -280,7 +280,7 @@ FAMILIES: dict[str, dict[str, Row]] = {
         "MaxPool": pure(images, lambda x: F.max_pool2d(x, 3, 2, 1)),
         "MaxPool/tiled": pure(images, lambda x: F.max_pool2d(x, 2)),
         "MaxPool/line": pure(tokens, lambda x: F.max_pool1d(x, 2)),
-        "MaxPoolWithIndices": pure(images, lambda x: F.max_pool2d_with_indices(x, 3, 2, 1)[0]),
+        "MaxPoolWithIndices": pure(images, lambda x: F.max_pool2d_with_indices(x, [3], [2], [1])[0]),
         "AvgPool": pure(images, lambda x: F.avg_pool2d(x, 3, 2, 1)),
         "AdaptiveAvgPool": pure(images, lambda x: F.adaptive_avg_pool2d(x, 5)),
         "AdaptiveAvgPool/1": pure(images, lambda x: F.adaptive_avg_pool2d(x, 1)),

@@ -134,7 +134,7 @@ func (c channelCase) loops(in, outGrads [][]float64) (out, grads [][]float64) {
 
 func TestChannelNormsSumInBlocks(t *testing.T) {
 	tensortest.EachCase(t, []channelCase{
-		{0, [3]int{1001, 35, 1}}, {0, [3]int{70, 3, 7}}, {0, [3]int{2, 3, 17_001}}, {0, [3]int{0, 3, 20}},
+		{0, [3]int{1001, 35, 1}}, {0, [3]int{70, 3, 7}}, {0, [3]int{9001, 3, 1}}, {0, [3]int{2, 3, 17_001}}, {0, [3]int{0, 3, 20}},
 		{2, [3]int{2, 4, 9000}}, {3, [3]int{0, 3, 5}}, {1, [3]int{2, 3, 0}},
 	}, func(t *testing.T, d *kiln.Device, c channelCase) {
 		skipIfEmulated(t, d)
@@ -153,4 +153,23 @@ func TestChannelNormDerivativesMatchDifferences(t *testing.T) {
 	for _, c := range []channelCase{{0, [3]int{3, 2, 2}}, {2, [3]int{2, 4, 3}}} {
 		tensortest.CheckGradients(t, 2, c.call, c.inputs(kiln.F64)...)
 	}
+}
+
+func TestBatchStatisticsHaveGradients(t *testing.T) {
+	tensortest.CheckGradients(t, 1, func(in []*kiln.Tensor) []*kiln.Tensor {
+		_, mean, variance := nn.BatchNormalize(in[0], nil, nil, normEps)
+		return []*kiln.Tensor{mean, variance}
+	}, channelCase{0, [3]int{3, 2, 2}}.inputs(kiln.F64)[0])
+}
+
+func TestNormsReadTransposedInputs(t *testing.T) {
+	x := kiln.NewScope(0).Normal(kiln.F32, 19, 37)
+	norms := func(x *kiln.Tensor) *kiln.Tensor {
+		y, _, _ := nn.BatchNormalize(x, nil, nil, normEps)
+		return y.Add(nn.LayerNormalize(x, nil, nil, normEps))
+	}
+	golden.Must(t, kiln.Eval(x))
+	turned := x.T()
+	golden.Must(t, kiln.Eval(turned))
+	tensortest.Identical(t, "the norms of a view", norms(x.T()), norms(turned))
 }

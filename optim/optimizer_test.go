@@ -210,3 +210,16 @@ func TestNormCoversGradientsOfEveryShape(t *testing.T) {
 	norm := optim.NewSGD(nn.Params(vars), optim.Options{}).Step(kiln.NewScope(0), grads)
 	tensortest.Identical(t, "the norm of 1024 threes", norm, kiln.Scalar(kiln.F32, 96))
 }
+
+func TestPlainStepsUpdateInPlace(t *testing.T) {
+	const size = 1 << 16
+	s, weights := kiln.NewScope(0), []*kiln.Var{kiln.NewVar(kiln.Ones(kiln.F32, size))}
+	opt, grads := optim.NewAdamW(nn.Params(weights), optim.Options{}), []*kiln.Tensor{kiln.Ones(kiln.F32, size)}
+	opt.Step(s, grads)
+	before := kiln.ReadStats().LiveBytes
+	kiln.ResetPeak()
+	opt.Step(s, grads)
+	if grown := kiln.ReadStats().PeakBytes - before; grown >= size {
+		t.Errorf("a step outside Compile took %d bytes more", grown)
+	}
+}
