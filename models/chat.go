@@ -2,13 +2,8 @@ package models
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"iter"
-	"strings"
-
-	"github.com/ardanlabs/jinja"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/tokenizer"
@@ -63,8 +58,8 @@ func (m *LanguageModel) generateText(ctx context.Context, s *kiln.Scope, o Gener
 
 // HasChatTemplate reports whether the model says how a conversation is written, as instruction-tuned ones do.
 func (m *LanguageModel) HasChatTemplate() bool {
-	_, _, err := m.text.chatTemplate()
-	return err == nil
+	_, err := m.text.chatTemplate()
+	return !errors.Is(err, ErrNoChatTemplate)
 }
 
 // EncodeChat returns the ids of a conversation, as the model's chat template writes it. They end by
@@ -75,64 +70,13 @@ func (m *LanguageModel) EncodeChat(ctx context.Context, messages []Message) ([]i
 	if err != nil {
 		return nil, err
 	}
-	text, err := m.text.renderChat(messages)
+	template, err := m.text.chatTemplate()
+	if err != nil {
+		return nil, err
+	}
+	text, err := template.render(messages)
 	if err != nil {
 		return nil, err
 	}
 	return t.Tokenize(text), nil
-}
-
-func (t *textFiles) renderChat(messages []Message) (string, error) {
-	source, values, err := t.chatTemplate()
-	if err != nil {
-		return "", err
-	}
-	if len(messages) == 0 {
-		return "", errors.New("the conversation has no messages")
-	}
-	turns := make([]any, len(messages))
-	for i, message := range messages {
-		if message.Role == "" {
-			return "", fmt.Errorf(`message %d has no role, such as "user"`, i)
-		}
-		turns[i] = map[string]any{"role": message.Role, "content": message.Content}
-	}
-	values["messages"], values["add_generation_prompt"] = turns, messages[len(messages)-1].Role != "assistant"
-	var text string
-	template, err := jinja.Compile(source)
-	if err == nil {
-		text, err = template.Render(values)
-	}
-	if err != nil {
-		return "", fmt.Errorf("the model's chat template: %w", err)
-	}
-	return text, nil
-}
-
-// chatTemplate returns the template, and the special tokens that it may name, such as bos_token.
-func (t *textFiles) chatTemplate() (source string, tokens map[string]any, err error) {
-	tokens = map[string]any{}
-	if text := t.files[tokenizerConfigFile]; text != nil {
-		_, config, err := parseObject(text)
-		if err != nil {
-			return "", nil, fmt.Errorf("%s: %w", tokenizerConfigFile, err)
-		}
-		for key, raw := range config {
-			// A token is a string, or an object that has one.
-			var value struct{ Content string }
-			switch isText := json.Unmarshal(raw, &value.Content) == nil || json.Unmarshal(raw, &value) == nil; {
-			case isText && key == "chat_template":
-				source = value.Content
-			case isText && strings.HasSuffix(key, "_token"):
-				tokens[key] = value.Content
-			}
-		}
-	}
-	if text := t.files[chatTemplateFile]; text != nil {
-		source = strings.TrimPrefix(string(text), "\ufeff")
-	}
-	if source == "" {
-		return "", nil, ErrNoChatTemplate
-	}
-	return strings.ReplaceAll(source, "\r\n", "\n"), tokens, nil // as Python's Jinja does
 }

@@ -77,5 +77,6 @@ func TestChatRefusals(t *testing.T) {
 	golden.Fails(t, ask(indentedTemplate), "no messages")
 	golden.Fails(t, ask(indentedTemplate, models.Message{Content: "Hi"}), "message 0 has no role")
 	golden.Fails(t, ask(indentedTemplate, models.Message{Role: "tool"}), "no tools")
+	golden.Fails(t, ask("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", models.Message{Role: "user"}), "chat template: it recurses")
 	golden.Fails(t, ask("{% for %}", models.Message{Role: "user"}), "the model's chat template")
 }

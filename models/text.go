@@ -51,6 +51,7 @@ type textFiles struct {
 	files     map[string][]byte // by name
 	stop      []int32
 	tokenizer func(context.Context) (*tokenizer.Tokenizer, error) // nil if there is none
+	chat      func() (*chatTemplate, error)                       // likewise
 }
 
 // Tokenizer returns the tokenizer that the model was loaded with, or [ErrNoTokenizer]. For a Mamba with
@@ -122,6 +123,7 @@ func (c *Checkpoint) textFiles(ctx context.Context, config Config) (textFiles, e
 	t.files[TokenizerFile] = data
 	if repo != nil {
 		t.keep(ctx, repo, tokenizerCompanions...)
+		t.chat = sync.OnceValues(func() (*chatTemplate, error) { return parseChatTemplate(t.files) })
 	}
 	// A tokenizer that Kiln cannot use does not keep the model from working on ids.
 	parse := sync.OnceValues(func() (*tokenizer.Tokenizer, error) {
