@@ -39,7 +39,7 @@ var pictureExtensions = strings.Fields(".jpg .jpeg .jpe .jfif .png .gif .webp .b
 // picture at once, and decodes one whenever it is read. Hidden entries and other kinds of file are left out.
 func ImageFolder(root string, options ImageOptions) (Images, error) {
 	size := image.Pt(options.Width, options.Height)
-	if size != (image.Point{}) && (size.X < 1 || size.Y < 1 || size.X > picture.MaxPixels/size.Y) {
+	if size != (image.Point{}) && picture.CheckSize(size) != nil {
 		return Images{}, fmt.Errorf("pictures cannot be scaled to a width of %d and a height of %d", size.X, size.Y)
 	}
 	files, labels, classes, err := findPictures(root, options.Classes)
@@ -160,11 +160,9 @@ func decodePicture(f file) (*image.RGBA, error) { return readAs(f, picture.Decod
 func checkPicture(r io.Reader) (struct{}, error) {
 	config, _, err := image.DecodeConfig(bufio.NewReader(r))
 	if err != nil {
-		err = fmt.Errorf("this is not a JPEG, PNG, GIF, WebP, BMP or TIFF picture that can be read: %w", err)
-	} else if config.Width < 1 || config.Height < 1 || config.Width > picture.MaxPixels/config.Height {
-		err = fmt.Errorf("the picture claims to be %dx%d, which is empty or too large", config.Width, config.Height)
+		return struct{}{}, fmt.Errorf("this is not a JPEG, PNG, GIF, WebP, BMP or TIFF picture that can be read: %w", err)
 	}
-	return struct{}{}, err
+	return struct{}{}, picture.CheckSize(image.Pt(config.Width, config.Height))
 }
 
 // cover scales a picture until it just covers a size, and returns its middle.

@@ -52,7 +52,7 @@ func TestABadImageFolderIsRefused(t *testing.T) {
 	for _, c := range []struct{ name, content, want string }{
 		{"dog/b.jpg", "<html>", "dog/b.jpg: this is not a JPEG"},
 		{"dog/b.heic", "unknown", "dog/b.heic: this is not a JPEG"},
-		{"dog/b.gif", "GIF89a\xff\xff\xff\xff\x00\x00\x00", "dog/b.gif: the picture claims to be 65535x65535"},
+		{"dog/b.gif", "GIF89a\xff\xff\xff\xff\x00\x00\x00", "dog/b.gif: the picture is 65535x65535"},
 		{"b.png", good, "b.png has no class"},
 		{"cat/notes.txt", "", "cat; remove it"},
 	} {

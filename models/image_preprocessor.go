@@ -48,8 +48,8 @@ func (p Preprocessor) Validate() error {
 	return nil
 }
 
-// Apply returns pictures as F32 [N, 3, Side, Side]. It panics if p is invalid, or a picture is empty or
-// has more than [picture.MaxPixels].
+// Apply returns pictures as F32 [N, 3, Side, Side]. It panics if p is invalid, or a picture fails
+// [picture.CheckSize].
 func (p Preprocessor) Apply(pictures ...image.Image) *kiln.Tensor {
 	if err := errors.Join(p.Validate(), checkPictures(pictures)); err != nil {
 		panic(kiln.Errorf("Preprocessor.Apply", "%v", err))
@@ -61,8 +61,8 @@ func checkPictures(pictures []image.Image) error {
 	for i, m := range pictures {
 		if m == nil || m.Bounds().Empty() {
 			return fmt.Errorf("picture %d has no pixels", i)
-		} else if size := m.Bounds().Size(); size.X > picture.MaxPixels/size.Y {
-			return fmt.Errorf("picture %d is %dx%d, which is more than %d pixels", i, size.X, size.Y, picture.MaxPixels)
+		} else if err := picture.CheckSize(m.Bounds().Size()); err != nil {
+			return fmt.Errorf("picture %d: %w", i, err)
 		}
 	}
 	return nil

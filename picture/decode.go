@@ -19,8 +19,15 @@ import (
 	_ "golang.org/x/image/webp"
 )
 
-// MaxPixels is the area of the largest picture that is decoded. A small file can claim any size.
-const MaxPixels = 1 << 27
+// CheckSize returns an error if a picture of that size is empty, or too large to decode or resize. A small
+// file can claim any size, and a thin picture grows as it is resized, since its rows are widened first.
+func CheckSize(size image.Point) error {
+	const maxSide, maxPixels = 1 << 16, 1 << 27
+	if min(size.X, size.Y) < 1 || max(size.X, size.Y) > maxSide || size.X > maxPixels/size.Y {
+		return fmt.Errorf("the picture is %dx%d, but must have from 1 to %d pixels, and at most %d along a side", size.X, size.Y, maxPixels, maxSide)
+	}
+	return nil
+}
 
 // Open decodes a file. Its error names the file.
 func Open(path string) (*image.RGBA, error) {
@@ -46,8 +53,9 @@ func Decode(r io.Reader) (*image.RGBA, error) {
 		return nil, fmt.Errorf("not a JPEG, PNG, GIF, WebP, BMP or TIFF picture: %w", err)
 	case err != nil:
 		return nil, fmt.Errorf("cannot decode the %s picture: %w", format, err)
-	case min(header.Width, header.Height) < 1 || header.Width > MaxPixels/header.Height:
-		return nil, fmt.Errorf("the picture is %dx%d, but must have from 1 to %d pixels", header.Width, header.Height, MaxPixels)
+	}
+	if err := CheckSize(image.Pt(header.Width, header.Height)); err != nil {
+		return nil, err
 	}
 	if _, err := data.ReadFrom(r); err != nil {
 		return nil, err

@@ -6,6 +6,7 @@ import (
 	"image"
 	"image/color"
 	"image/draw"
+	"image/png"
 	"os"
 	"strings"
 	"testing"
@@ -85,7 +86,10 @@ func TestAnyKindOfImageMayHaveItsCornerAnywhere(t *testing.T) {
 func TestBadFilesAreErrors(t *testing.T) {
 	jpeg, err := os.ReadFile("testdata/turn6.jpg")
 	golden.Must(t, err)
+	var thin bytes.Buffer
+	golden.Must(t, png.Encode(&thin, image.NewGray(image.Rect(0, 0, 1, 1<<16+1))))
 	for phrase, data := range map[string][]byte{
+		"is 1x65537":             thin.Bytes(),
 		"not a JPEG":             []byte("hello"),
 		"cannot decode the jpeg": jpeg[:len(jpeg)-30],
 		"is 65535x65535":         []byte("GIF89a\xff\xff\xff\xff\x00\x00\x00"),
