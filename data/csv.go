@@ -30,6 +30,8 @@ type CSVOptions struct {
 	// AllowMissing reads a number that is empty, NA, N/A, #N/A, NaN, null or ? as NaN, and an empty
 	// category as zeros. By default a missing feature is an error.
 	AllowMissing bool
+	// AllowTotals takes the last row for data even if it looks like a row of totals.
+	AllowTotals bool
 
 	SkipLines int      // how many lines come before the table, such as a title
 	Header    []string // names the columns of a file that has no header line
@@ -90,6 +92,8 @@ type tableReader struct {
 	rows              int
 	features, targets []float32
 	labels            labelReader
+	lastLine          int
+	totalLines        []int // of the first rows that have a word such as Total
 }
 
 func (t *tableReader) read(r io.Reader) error {
@@ -100,7 +104,7 @@ func (t *tableReader) read(r io.Reader) error {
 	if err != nil {
 		return err
 	}
-	t.Separator, t.numbers = records.Comma, numberReader{decimal: sighting{mark: byte(t.Decimal)}, currencies: map[int]string{}}
+	t.Separator, t.numbers = records.Comma, numberReader{decimal: sighting{mark: byte(t.Decimal)}}
 	if t.Like != nil {
 		t.Classes = t.Like.Classes
 	}
@@ -114,8 +118,10 @@ func (t *tableReader) read(r io.Reader) error {
 		case errors.Is(err, io.EOF) && t.rows == 0:
 			return errors.New("the table has no rows")
 		case errors.Is(err, io.EOF):
-			t.misread, err = t.numbers.finish(t.Separator)
-			return err
+			if t.misread, err = t.numbers.finish(t.Separator); err != nil || t.misread || t.AllowTotals {
+				return err
+			}
+			return t.refuseTotals()
 		case errors.As(err, &malformed):
 			return lineError{malformed.StartLine, malformed.Err}
 		case err != nil:
@@ -173,7 +179,10 @@ func (t *tableReader) addRow(record []string, line int) error {
 		}
 		t.targets = append(t.targets, value)
 	}
-	t.rows++
+	if len(t.totalLines) < 2 && slices.ContainsFunc(record, namesTotal) {
+		t.totalLines = append(t.totalLines, line)
+	}
+	t.rows, t.lastLine = t.rows+1, line
 	return nil
 }
 

@@ -61,7 +61,7 @@ func (t *tableReader) findColumns() (err error) {
 		}
 		return columns
 	}
-	t.labelColumn, t.targetColumn = -1, -1
+	t.labelColumn, t.targetColumn, t.numbers.columns = -1, -1, make([]numberColumn, len(t.Header))
 	if t.Label != "" {
 		t.labelColumn = find(t.Label)[0]
 	}

@@ -1,6 +1,7 @@
 package data
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -125,9 +126,35 @@ type sighting struct {
 
 // A numberReader reads the numbers of one file, which must agree on their decimal mark.
 type numberReader struct {
-	decimal    sighting       // the number that showed the mark, or only the mark if that was given
-	guesses    []sighting     // for each mark, the first doubtful number that was read before then
-	currencies map[int]string // by column
+	decimal sighting   // the number that showed the mark, or only the mark if that was given
+	guesses []sighting // for each mark, the first doubtful number that was read before then
+	columns []numberColumn
+}
+
+// A numberColumn is what a column's numbers have shown so far.
+type numberColumn struct {
+	unit     string
+	large    bool // one has no unit, and is too large for a fraction
+	whole    bool // one has no mark
+	doubtful bool
+}
+
+func (c *numberColumn) add(n number, value float32) error {
+	if n.unit != "" && c.unit != "" && n.unit != c.unit {
+		return fmt.Errorf("is in another unit than the earlier %s", c.unit)
+	}
+	c.unit = cmp.Or(c.unit, n.unit)
+	c.large = c.large || n.unit == "" && max(value, -value) > 1
+	c.whole, c.doubtful = c.whole || n.mark == 0, c.doubtful || n.doubtful
+	if c.unit == "%" && c.large {
+		return errors.New("is in a column where only some numbers have a %")
+	}
+	return nil
+}
+
+// suggestsThousands reports whether three decimals would be strange here, as in 1.200 € or in 950 and 1.200.
+func (c numberColumn) suggestsThousands() bool {
+	return c.doubtful && (c.whole || c.unit != "" && c.unit != "%")
 }
 
 func (r *numberReader) read(field string, column, line int) (float32, error) {
@@ -139,17 +166,14 @@ func (r *numberReader) read(field string, column, line int) (float32, error) {
 	if err == nil {
 		value, err = n.value()
 	}
+	if err == nil {
+		err = r.columns[column].add(n, value)
+	}
 	switch {
 	case errors.Is(err, errMissing):
 		return float32(math.NaN()), err
 	case err != nil:
 		return 0, fmt.Errorf("%.40q %w", field, err)
-	}
-	if n.unit != "" && n.unit != "%" {
-		if earlier := r.currencies[column]; earlier != "" && earlier != n.unit {
-			return 0, fmt.Errorf("%q is in another currency than the earlier %s", field, earlier)
-		}
-		r.currencies[column] = n.unit
 	}
 	return value, r.note(sighting{n.mark, field, line}, n.doubtful)
 }
@@ -172,11 +196,12 @@ func (r *numberReader) note(s sighting, doubtful bool) error {
 }
 
 // finish reports whether a thousands separator was taken for the decimal mark, which only a later number
-// showed. If none did, it refuses to guess. A point is in doubt only among semicolons, which come from
-// the same countries as 1.000.
+// showed. If none did, it refuses to guess. Only among commas, which the countries of 1.000 seldom
+// use, does a point need a further reason to be in doubt.
 func (r *numberReader) finish(separator rune) (misread bool, err error) {
+	pointInDoubt := separator != ',' || slices.ContainsFunc(r.columns, numberColumn.suggestsThousands)
 	for _, guess := range r.guesses {
-		if r.decimal.mark == 0 && (guess.mark == ',' || separator == ';') {
+		if r.decimal.mark == 0 && (guess.mark == ',' || pointInDoubt) {
 			return false, lineError{guess.line, fmt.Errorf("the %q in %q may be a decimal mark or a thousands separator; set Decimal", guess.mark, guess.field)}
 		}
 		misread = misread || r.decimal.mark != 0 && guess.mark != r.decimal.mark

@@ -9,7 +9,7 @@
 // no cgo. A process that no launcher started is a group of one, and loads nothing.
 //
 // Methods that involve the other ranks are collectives. All ranks must call the same ones in the same
-// order, one at a time. Ranks that do not get an error, which says what each was doing.
+// order, one at a time. Otherwise they get an error, which says what each was doing.
 package dist
 
 import (
