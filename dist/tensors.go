@@ -47,12 +47,7 @@ func requireAll(op string, tensors []*kiln.Tensor, kind string, ok func(kiln.DTy
 	}
 }
 
-func widened(t *kiln.Tensor) *kiln.Tensor {
-	if t.DType() == kiln.F16 || t.DType() == kiln.BF16 {
-		return t.Cast(kiln.F32)
-	}
-	return t
-}
+func widened(t *kiln.Tensor) *kiln.Tensor { return t.Cast(t.DType().Computed()) }
 
 var collectiveNames = [...]string{device.Sum: "sum", device.Broadcast: "broadcast"}
 

@@ -30,7 +30,7 @@ func expect(t *testing.T, in, want []float32, body func(k *kernel.Builder, in, o
 func TestLoopsThatVaryAcrossLanes(t *testing.T) {
 	for _, size := range [][2]int{{56, 10}, {7, 20}, {37, 37}, {5, 1}} {
 		n, pools := size[0], size[1]
-		grad, want := wholeNumbers(pools, 1), make([]float32, n)
+		grad, want := smallIntegers(pools, 1), make([]float32, n)
 		for o, g := range grad {
 			from, to := o*n/pools, ((o+1)*n+pools-1)/pools
 			for i := from; i < to; i++ {
@@ -55,7 +55,7 @@ func TestLoopsThatVaryAcrossLanes(t *testing.T) {
 }
 
 func TestConditionsThatVaryAcrossLanes(t *testing.T) {
-	in := wholeNumbers(45, 2)
+	in := smallIntegers(45, 2)
 	want := make([]float32, len(in))
 	for i, x := range in {
 		if x > 0 {
@@ -106,7 +106,7 @@ func TestParamLetsExtentsShareAKernel(t *testing.T) {
 	}
 	keys := map[string]bool{}
 	for _, n := range []int{37, 64, 1000} {
-		expect(t, wholeNumbers(n, 1), wholeNumbers(n, 1), copyAll)
+		expect(t, smallIntegers(n, 1), smallIntegers(n, 1), copyAll)
 		keys[buildFor(n, copyAll).Phases[0].Kernel.Key()] = true
 	}
 	if len(keys) != 1 {

@@ -58,7 +58,7 @@ func (p *Pipeline) shared(t DType, count, rows, columns int) func(which Value) M
 		return func(which Value) Matrix { return b.Plane(which).Slice(0, 0, rows, columns) }
 	}
 	// So many rows save more in padding than the alignment can cost.
-	k.kernel.LocalBytes = ints.CeilDiv(k.kernel.LocalBytes, ir.SwizzleBytes) * ir.SwizzleBytes
+	k.kernel.LocalBytes = ints.RoundUp(k.kernel.LocalBytes, ir.SwizzleBytes)
 	b := k.Local(t, count, columns/swizzleColumns, rows, swizzleColumns)
 	return func(which Value) Matrix {
 		m := b.Matrix(rows, columns, func(i, j Value) Index { return Index{which, j.Div(swizzleColumns), i, j.Mod(swizzleColumns)} })

@@ -18,8 +18,8 @@ func TestProductRunsEachStepOnce(t *testing.T) {
 				p := accumulate(x[0], x[1], x[2])
 				p.Steps, p.Meanwhile = steps, func(step kernel.Value) { x[3].Store(x[3].Load(step).Add(1), step) }
 				k.Product(p)
-			}, kerneltest.In(kernel.F32, wholeNumbers(m*depth, 1), m, depth), kerneltest.In(kernel.F32, wholeNumbers(depth*n, 2), depth, n),
-				kerneltest.Out(kernel.F32, wholeNumbers(m*n, 3), m, n), kerneltest.Out(kernel.F32, runs, steps))
+			}, kerneltest.In(kernel.F32, smallIntegers(m*depth, 1), m, depth), kerneltest.In(kernel.F32, smallIntegers(depth*n, 2), depth, n),
+				kerneltest.Out(kernel.F32, smallIntegers(m*n, 3), m, n), kerneltest.Out(kernel.F32, runs, steps))
 			if !slices.Equal(runs, slices.Repeat([]float32{1}, steps)) {
 				t.Errorf("the steps ran %v times", runs)
 			}

@@ -9,15 +9,6 @@ import (
 	"github.com/kiln/kiln/kernel"
 )
 
-// wholeNumbers returns small integers, whose sums and products are exact.
-func wholeNumbers(n, seed int) []float32 {
-	numbers := make([]float32, n)
-	for i := range numbers {
-		numbers[i] = float32((i*i+seed*i+seed)%17 - 8)
-	}
-	return numbers
-}
-
 // run runs a kernel function as one task.
 func run(t *testing.T, d device.Device, task kerneltest.Body, args ...kerneltest.Arg) {
 	t.Helper()
@@ -54,7 +45,7 @@ func TestProduct(t *testing.T) {
 	kerneltest.EachDevice(t, func(t *testing.T, d device.Device) {
 		for _, size := range [][3]int{{1, 1, 1}, {64, 64, 9}, {13, 71, 5}, {2, 200, 3}, {40, 3, 7}, {5, 5, 0}} {
 			m, n, depth := size[0], size[1], size[2]
-			a, b, c := wholeNumbers(m*depth, 1), wholeNumbers(depth*n, 2), wholeNumbers(m*n, 3)
+			a, b, c := smallIntegers(m*depth, 1), smallIntegers(depth*n, 2), smallIntegers(m*n, 3)
 			want := accumulated(a, b, c, m, n, depth)
 			run(t, d, func(k *kernel.Builder, x []*kernel.Buffer) { k.Product(accumulate(x[0], x[1], x[2])) },
 				kerneltest.In(kernel.F32, a, m, depth), kerneltest.In(kernel.F32, b, depth, n), kerneltest.Out(kernel.F32, c, m, n))
@@ -68,7 +59,7 @@ func TestProduct(t *testing.T) {
 func TestProductOfTriangles(t *testing.T) {
 	const n = 70
 	kerneltest.EachDevice(t, func(t *testing.T, d device.Device) {
-		a, b, c := wholeNumbers(n*n, 1), wholeNumbers(n*n, 2), make([]float32, n*n)
+		a, b, c := smallIntegers(n*n, 1), smallIntegers(n*n, 2), make([]float32, n*n)
 		for i := range n {
 			clear(a[i*n+i+1 : (i+1)*n])
 		}
@@ -94,7 +85,7 @@ func TestTransposed(t *testing.T) {
 	kerneltest.EachDevice(t, func(t *testing.T, d device.Device) {
 		for _, size := range [][2]int{{1, 1}, {32, 48}, {37, 3}, {5, 50}} {
 			rows, columns := size[0], size[1]
-			from, to := wholeNumbers(rows*columns, 1), make([]float32, rows*columns)
+			from, to := smallIntegers(rows*columns, 1), make([]float32, rows*columns)
 			run(t, d, func(k *kernel.Builder, x []*kernel.Buffer) {
 				k.Transposed(rows, columns,
 					func(i, j kernel.Value) kernel.Value { return x[0].Load(i, j) },

@@ -11,7 +11,7 @@ import (
 func TestStripCarriesARowPastItsSums(t *testing.T) {
 	kerneltest.EachDevice(t, func(t *testing.T, d device.Device) {
 		for _, width := range []int{1, 100, 2048, 3001, 9000} {
-			in, out := wholeNumbers(width, 1), make([]float32, width)
+			in, out := smallIntegers(width, 1), make([]float32, width)
 			err := kerneltest.Run(t, d, func(k *kernel.Builder, x []*kernel.Buffer) {
 				k.RowsInRounds([]int{1}, width, 4, func(kernel.Index) {
 					strip := k.Strip(kernel.F32, width)

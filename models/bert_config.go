@@ -82,12 +82,7 @@ func (c *BERTConfig) schema() schema {
 }
 
 // MarshalJSON returns the config as a config.json of transformers.
-func (c BERTConfig) MarshalJSON() ([]byte, error) {
-	if err := c.Validate(); err != nil {
-		return nil, err
-	}
-	return c.schema().MarshalJSON()
-}
+func (c BERTConfig) MarshalJSON() ([]byte, error) { return marshalValid(c, c.schema()) }
 
 // UnmarshalJSON reads a config.json of transformers. An option that Kiln does not implement is an error.
 func (c *BERTConfig) UnmarshalJSON(text []byte) error {
@@ -148,10 +143,7 @@ func renameBERT(stored string) string {
 
 // Tokenizer returns the tokenizer that the model was loaded with, or [ErrNoTokenizer].
 func (m *BERT) Tokenizer(ctx context.Context) (*tokenizer.Tokenizer, error) {
-	if m.text.tokenizer == nil {
-		return nil, ErrNoTokenizer
-	}
-	return m.text.tokenizer(ctx)
+	return m.text.loadTokenizer(ctx)
 }
 
 // Save writes the model to a folder, as [LanguageModel.Save] does, for BertModel of transformers.

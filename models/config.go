@@ -72,7 +72,7 @@ func parseObject(text []byte) (standard []byte, object map[string]json.RawMessag
 }
 
 // marshalValid writes the keys of a config, if that is valid.
-func marshalValid(c Config, keys schema) ([]byte, error) {
+func marshalValid(c interface{ Validate() error }, keys schema) ([]byte, error) {
 	if err := c.Validate(); err != nil {
 		return nil, err
 	}

@@ -73,6 +73,16 @@ func TestSaveCarriesTheTokenizerAndStopTokens(t *testing.T) {
 	golden.Fails(t, err, models.TokenizerFile, "Unigram")
 }
 
+func TestACheckpointGivesItsTokenizer(t *testing.T) {
+	for name, want := range map[string]error{"": models.ErrNoTokenizer, "../tokenizer/testdata/llama.json": nil} {
+		checkpoint, err := models.Open(t.Context(), copyOf(t, "gpt2"), models.LoadOptions{Tokenizer: name})
+		golden.Must(t, err)
+		if tokenizer, err := checkpoint.Tokenizer(t.Context()); !errors.Is(err, want) || err == nil && tokenizer.Decode(tokenizer.Encode("Hi")) != "Hi" {
+			t.Errorf("got %v with the tokenizer %q, want %v", err, name, want)
+		}
+	}
+}
+
 func TestDamagedCheckpointsAreExplained(t *testing.T) {
 	const index, sharded = "model.safetensors.index.json", "mamba1-transformers"
 	for _, c := range []struct{ model, file, old, replacement, want string }{

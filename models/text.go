@@ -57,10 +57,14 @@ type textFiles struct {
 // Tokenizer returns the tokenizer that the model was loaded with, or [ErrNoTokenizer]. For a Mamba with
 // none and the vocabulary of a published one, it fetches the tokenizer that that was trained with.
 func (m *LanguageModel) Tokenizer(ctx context.Context) (*tokenizer.Tokenizer, error) {
-	if m.text.tokenizer == nil {
+	return m.text.loadTokenizer(ctx)
+}
+
+func (t *textFiles) loadTokenizer(ctx context.Context) (*tokenizer.Tokenizer, error) {
+	if t.tokenizer == nil {
 		return nil, ErrNoTokenizer
 	}
-	return m.text.tokenizer(ctx)
+	return t.tokenizer(ctx)
 }
 
 // StopTokens returns the ids that end a text: the eos_token_id of the config.json and the

@@ -43,12 +43,14 @@ func (o *Optimizer) Accumulate(s *kiln.Scope, f func(s *kiln.Scope) *kiln.Tensor
 // there are none, using them is an error.
 func (o *Optimizer) Accumulated(s *kiln.Scope) []*kiln.Tensor {
 	a := o.accumulator()
-	count := s.Get(a.count)
-	share := count.Require(count.Greater(0), "no gradients have been accumulated").Cast(o.dtype).Reciprocal()
 	means := make([]*kiln.Tensor, len(a.sums))
-	for i, sum := range a.sums {
-		means[i] = s.Get(sum).Mul(share)
-	}
-	s.Set(a.count, kiln.Zeros(kiln.I32))
+	s.Update(func(s *kiln.Scope) {
+		count := s.Get(a.count)
+		share := count.Require(count.Greater(0), "no gradients have been accumulated").Cast(o.dtype).Reciprocal()
+		for i, sum := range a.sums {
+			means[i] = s.Get(sum).Mul(share)
+		}
+		s.Set(a.count, kiln.Zeros(kiln.I32))
+	})
 	return means
 }

@@ -155,7 +155,7 @@ func (v *convolution) activation(window, weights []kernel.Value, c kernel.Value)
 	if v.linear {
 		return sum
 	}
-	return sum.Mul(v.sigmoid(sum))
+	return sum.Mul(sigmoidFor(v.x, sum))
 }
 
 // slope returns the derivative of the activation in its sum.
@@ -164,16 +164,8 @@ func (v *convolution) slope(window, weights []kernel.Value, c kernel.Value) kern
 		return v.k.Const(v.computed, 1)
 	}
 	sum := v.preActivation(window, weights, c)
-	sigmoid := v.sigmoid(sum)
+	sigmoid := sigmoidFor(v.x, sum)
 	return sum.Mul(sigmoid).MulAdd(v.k.Const(v.computed, 1).Sub(sigmoid), sigmoid)
-}
-
-// sigmoid would be most of a GPU's work, if it were more exact than 16-bit results need.
-func (v *convolution) sigmoid(sum kernel.Value) kernel.Value {
-	if v.x.DType().Size() == 2 {
-		return sum.RoughSigmoid()
-	}
-	return sum.Sigmoid()
 }
 
 // loadRows loads a column from each row of a matrix.

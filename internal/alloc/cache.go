@@ -3,6 +3,8 @@ package alloc
 import (
 	"math/bits"
 	"time"
+
+	"github.com/kiln/kiln/internal/ints"
 )
 
 const classBits = 3
@@ -22,7 +24,7 @@ func SizeClass(size int) (class, capacity int) {
 func capacityFor(size int) int {
 	const mostWaste = 64 << 20
 	_, capacity := SizeClass(max(size, minBlock))
-	return min(capacity, (max(size, 1)+mostWaste-1)&^(mostWaste-1))
+	return min(capacity, ints.RoundUp(max(size, 1), mostWaste))
 }
 
 // A blockCache keeps free blocks, since new ones cost page faults or a call of a driver.

@@ -19,7 +19,7 @@ func (s step) dots(run group, width, chunk int) {
 	}
 	k, outer, length := s.k, s.inner.without(run), run.count()
 	pieces := ints.CeilDiv(length, chunk+chunk/2)
-	piece := ints.CeilDiv(ints.CeilDiv(length, pieces), width) * width
+	piece := ints.RoundUp(ints.CeilDiv(length, pieces), width)
 	pieces = ints.CeilDiv(length, piece)
 	runs := evenCut(outer.count(), max(chunk/length, 1)) // of each chunk
 	area := min(dotsSide*dotsSide, k.Registers()/2)

@@ -41,5 +41,3 @@ func alignedBytes(size int) unsafe.Pointer {
 func alignUp(b []byte, alignment int) []byte {
 	return b[-uintptr(unsafe.Pointer(&b[0]))&uintptr(alignment-1):]
 }
-
-func roundUp(n, powerOfTwo int) int { return (n + powerOfTwo - 1) &^ (powerOfTwo - 1) }

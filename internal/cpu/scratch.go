@@ -3,6 +3,8 @@ package cpu
 import (
 	"runtime"
 	"unsafe"
+
+	"github.com/kiln/kiln/internal/ints"
 )
 
 // scratch is the memory for one worker's locals and spills. It only grows.
@@ -24,7 +26,7 @@ func (s *scratch) reserve(size int) unsafe.Pointer {
 // often enough to feel every TLB miss.
 func (s *scratch) grow(size int) {
 	if size >= hugePage/8 {
-		size = roundUp(size, hugePage)
+		size = ints.RoundUp(size, hugePage)
 		if p, err := mapPages(size); err == nil {
 			*s = scratch{p.start, size, &p}
 			runtime.AddCleanup(s.pages, pages.unmap, p)

@@ -4,6 +4,9 @@ package ints
 // CeilDiv returns n/d rounded up, for n >= 0 and d > 0.
 func CeilDiv(n, d int) int { return (n + d - 1) / d }
 
+// RoundUp returns the least multiple of d that is at least n, for n >= 0 and d > 0.
+func RoundUp(n, d int) int { return CeilDiv(n, d) * d }
+
 // Product returns the number of elements in a shape.
 func Product(shape []int) int {
 	n := 1

@@ -37,12 +37,12 @@ func CodecOf(ctx context.Context, model *models.LanguageModel) (Codec, error) {
 // Tokenizer returns the tokenizer, which is nil for bytes.
 func (c Codec) Tokenizer() *tokenizer.Tokenizer { return c.tokenizer }
 
-// IsBytes reports whether each byte is a token.
-func (c Codec) IsBytes() bool { return c.tokenizer == nil }
+// isBytes reports whether each byte is a token.
+func (c Codec) isBytes() bool { return c.tokenizer == nil }
 
 // Encode returns the ids of a text.
 func (c Codec) Encode(text string) []int32 {
-	if c.IsBytes() {
+	if c.isBytes() {
 		return byteTokens([]byte(text))
 	}
 	return c.tokenizer.Encode(text)
@@ -58,7 +58,7 @@ func byteTokens(text []byte) []int32 {
 
 // Runs yields the ids that Encode gives for all of a text, in bounded memory.
 func (c Codec) Runs(r io.Reader) iter.Seq2[[]int32, error] {
-	if !c.IsBytes() {
+	if !c.isBytes() {
 		return c.tokenizer.EncodeReader(r)
 	}
 	return func(yield func([]int32, error) bool) {
@@ -83,7 +83,7 @@ type TokenWriter struct {
 
 // NewWriter returns a writer at the start of a text.
 func (c Codec) NewWriter(w io.Writer) TokenWriter {
-	if c.IsBytes() {
+	if c.isBytes() {
 		return TokenWriter{w: w}
 	}
 	return TokenWriter{w, c.tokenizer.NewStream()}

@@ -32,7 +32,7 @@ func (j *job) openCorpus(ctx context.Context) (err error) {
 	}
 	options := data.CorpusOptions{Tokenizer: j.codec.Tokenizer(), Field: j.Field, Skip: skip}
 	options.Vocabulary, _ = j.model.Config().Limits()
-	if stop := j.model.StopTokens(); len(stop) > 0 && !j.codec.IsBytes() {
+	if stop := j.model.StopTokens(); len(stop) > 0 && !j.codec.isBytes() {
 		options.Separator = stop[:1]
 	}
 	if j.Out != "" {

@@ -50,7 +50,7 @@ func Evaluate(ctx context.Context, s *kiln.Scope, model *models.LanguageModel, p
 		return Score{}, fmt.Errorf("%w, or give the token ids as a .npy array", err)
 	}
 	var text io.Reader = r
-	if !codec.IsBytes() {
+	if !codec.isBytes() {
 		text = transform.NewReader(r, unicode.BOMOverride(transform.Nop))
 	}
 	return score(s, model, path, codec.Runs(text))

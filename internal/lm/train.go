@@ -100,7 +100,7 @@ func (j *job) introduce(w io.Writer) {
 	if len(j.Data) > 0 {
 		source = strings.Join(j.Data, ", ")
 	}
-	if j.noText == nil && j.codec.IsBytes() {
+	if j.noText == nil && j.codec.isBytes() {
 		unit = "bytes"
 	}
 	fmt.Fprintf(w, "data: %s; files %d, training %s %d, held-out %[3]s %[5]d", source, j.corpus.Files, unit, j.training.Len(), j.heldOut.Len())
@@ -150,7 +150,7 @@ func (t *tally) summary(at train.Progress) Summary {
 func (j *job) sample(ctx context.Context) (string, error) {
 	const promptLength, temperature = 32, 0.7
 	length := 100
-	if j.codec.IsBytes() {
+	if j.codec.isBytes() {
 		length = 400
 	}
 	prompt := "\nfunc "

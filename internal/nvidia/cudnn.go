@@ -52,7 +52,7 @@ func (f dnnFunc) call(args ...uintptr) error {
 
 // LoadDNN loads cuDNN, if it was built for at most the given major version of CUDA.
 func LoadDNN(major int) (*DNN, error) {
-	search := dynlib.Search{Names: []string{"libcudnn.so.9"}, Variable: Variable, Folders: toolkitFolders()}
+	search := dynlib.Search{Names: []string{"libcudnn.so.9"}, Variable: searchVariable, Folders: toolkitFolders()}
 	if runtime.GOOS == "windows" {
 		search.Names = []string{"cudnn64_9.dll"}
 	}

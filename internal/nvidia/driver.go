@@ -125,7 +125,7 @@ func (e DriverError) Error() string {
 // LoadDriver loads and starts the driver, and returns the major version of the
 // newest CUDA that it supports.
 var LoadDriver = sync.OnceValues(func() (major int, err error) {
-	search := dynlib.Search{Names: []string{"libcuda.so.1"}, Variable: Variable, Folders: []string{"/usr/lib/wsl/lib", "/usr/local/nvidia/lib64"}}
+	search := dynlib.Search{Names: []string{"libcuda.so.1"}, Variable: searchVariable, Folders: []string{"/usr/lib/wsl/lib", "/usr/local/nvidia/lib64"}}
 	if runtime.GOOS == "windows" {
 		search.Names = []string{"nvcuda.dll"}
 	}

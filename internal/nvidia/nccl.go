@@ -40,7 +40,7 @@ func (r ncclResult) err() error {
 
 // LoadNCCL loads the library, and returns its name and version.
 var LoadNCCL = sync.OnceValues(func() (string, error) {
-	library, err := dynlib.Search{Names: []string{"libnccl.so.2"}, Variable: Variable, Folders: toolkitFolders()}.Open()
+	library, err := dynlib.Search{Names: []string{"libnccl.so.2"}, Variable: searchVariable, Folders: toolkitFolders()}.Open()
 	if err == nil {
 		err = library.Bind("nccl", &nccl)
 	}

@@ -45,7 +45,7 @@ func LoadCompiler(major int) (*Compiler, error) {
 		if major == OldestMajor {
 			wheel += "-cu12"
 		}
-		return nil, fmt.Errorf("%w; install NVRTC with `pip install %s`, `conda install -c conda-forge cuda-nvrtc` or the CUDA toolkit, or set %s to its folder", err, wheel, Variable)
+		return nil, fmt.Errorf("%w; install NVRTC with `pip install %s`, `conda install -c conda-forge cuda-nvrtc` or the CUDA toolkit, or set %s to its folder", err, wheel, searchVariable)
 	}
 	loadBuiltins(library)
 	var version [2]int32

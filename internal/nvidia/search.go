@@ -13,8 +13,8 @@ import (
 	"github.com/kiln/kiln/internal/dynlib"
 )
 
-// Variable names the environment variable that lists folders to look in first.
-const Variable = "KILN_CUDA"
+// searchVariable names the environment variable that lists folders to look in first.
+const searchVariable = "KILN_CUDA"
 
 // The major versions of CUDA that are supported.
 const (
@@ -25,7 +25,7 @@ const (
 // openToolkit loads a library of the toolkit, of at most the given major version.
 // The names are formats that take that version.
 func openToolkit(major int, unixName, windowsName string) (*dynlib.Library, error) {
-	search, name := dynlib.Search{Variable: Variable, Folders: toolkitFolders()}, unixName
+	search, name := dynlib.Search{Variable: searchVariable, Folders: toolkitFolders()}, unixName
 	if runtime.GOOS == "windows" {
 		name = windowsName
 	}

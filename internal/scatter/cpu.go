@@ -72,5 +72,5 @@ func (p Problem) byCounting(k *kernel.Builder) {
 	})
 }
 
-// below is clamp with a limit that is compiled in.
+// below is sorting.Clamp with a limit that is compiled in.
 func below(i kernel.Value, n int) kernel.Value { return i.Cast(kernel.I64).Min(n - 1).Max(0) }

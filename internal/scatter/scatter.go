@@ -6,6 +6,7 @@ package scatter
 import (
 	"math"
 
+	"github.com/kiln/kiln/internal/sorting"
 	"github.com/kiln/kiln/kernel"
 )
 
@@ -88,11 +89,11 @@ func (p Problem) bySorting(k *kernel.Builder, lists [2]int) {
 		if p.Shared {
 			a, b = k.Int(0), k.Int(0)
 		}
-		start := clamp(k, starts.Load(a, b, at[1]), m+1)
-		count := clamp(k, starts.Load(a, b, at[1].Add(1)), m+1).Sub(start).Max(0)
+		start := sorting.Clamp(k, starts.Load(a, b, at[1]), m+1)
+		count := sorting.Clamp(k, starts.Load(a, b, at[1].Add(1)), m+1).Sub(start).Max(0)
 		update := func(place kernel.Value) kernel.Value {
-			j := picks.values.Load(a, b, clamp(k, start.Add(place), m))
-			return p.Updates.Load(at[0], clamp(k, j, m), at[2])
+			j := picks.values.Load(a, b, sorting.Clamp(k, start.Add(place), m))
+			return p.Updates.Load(at[0], sorting.Clamp(k, j, m), at[2])
 		}
 		if p.Replace {
 			p.Result.Store(count.Greater(0).Select(update(count.Sub(1)), p.Rows.Load(at...)), at...)
@@ -129,9 +130,4 @@ func addInOrder(k *kernel.Builder, first, count kernel.Value, term func(i kernel
 	addLoaded()
 	k.For(strips.Mul(strip), count, func(i kernel.Value) { sum.Set(sum.Get().Add(term(i))) })
 	return sum.Get()
-}
-
-// clamp returns the index below n that is nearest to i, which needs no check.
-func clamp(k *kernel.Builder, i kernel.Value, n int) kernel.Value {
-	return i.Cast(kernel.I64).Min(k.Param(n).Sub(1)).Max(0)
 }

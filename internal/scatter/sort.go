@@ -42,7 +42,7 @@ func (p pairs) merge(k *kernel.Builder, to pairs, run int) {
 			return before.GreaterEqual(0).And(before.Less(k.Param(run))).Select(before.Cast(kernel.I32), count)
 		},
 		Store: func(rank kernel.Value, at kernel.Index) {
-			place := clamp(k, first(at).Add(rank.Cast(kernel.I64)), m)
+			place := sorting.Clamp(k, first(at).Add(rank.Cast(kernel.I64)), m)
 			to.keys.Store(p.keys.Load(at...), at[0], at[1], place)
 			to.values.Store(p.values.Load(at...), at[0], at[1], place)
 		},
@@ -54,6 +54,6 @@ func (p pairs) merge(k *kernel.Builder, to pairs, run int) {
 func (p pairs) countBelow(k *kernel.Builder, list kernel.Index, start kernel.Value, run int, limit kernel.Value) kernel.Value {
 	m := p.keys.Dim(2)
 	return sorting.Search(k, run, func(i kernel.Value) kernel.Value {
-		return start.Add(i).Less(k.Param(m)).And(p.keys.Load(list[0], list[1], clamp(k, start.Add(i), m)).Less(limit))
+		return start.Add(i).Less(k.Param(m)).And(p.keys.Load(list[0], list[1], sorting.Clamp(k, start.Add(i), m)).Less(limit))
 	})
 }

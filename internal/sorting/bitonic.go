@@ -35,7 +35,7 @@ func (s sorter) sorted(n int, at source) source {
 	} else if length > block && 2*blockBytes <= k.SharedBytes() {
 		block *= 2
 	}
-	total := ints.CeilDiv(rows*length, block) * block // rows that nobody reads fill the last block
+	total := ints.RoundUp(rows*length, block) // rows that nobody reads fill the last block
 	net := network{k, newEntries(k.Temp, s.words, total), length, block}
 	place := func(row kernel.Index, i kernel.Value) kernel.Value {
 		return k.Ravel(kernel.Index{row[0], row[1], i}, s.rows[0], s.rows[1], length)

@@ -100,8 +100,8 @@ func powerOfTwo(atLeast int) int { return 1 << log2(atLeast) }
 // log2 rounds up.
 func log2(n int) int { return bits.Len(uint(max(n, 1) - 1)) }
 
-// clamp returns the index below n that is nearest to i, which needs no check.
-func clamp(k *kernel.Builder, i kernel.Value, n int) kernel.Value {
+// Clamp returns the index below n that is nearest to i, which needs no check.
+func Clamp(k *kernel.Builder, i kernel.Value, n int) kernel.Value {
 	return i.Cast(kernel.I64).Min(k.Param(n).Sub(1)).Max(0)
 }
 
@@ -112,7 +112,7 @@ func Search(k *kernel.Builder, n int, comesBefore func(i kernel.Value) kernel.Va
 	count, step := k.Var(k.Const(kernel.I32, 0)), k.Var(k.Param(1<<steps/2).Cast(kernel.I32))
 	k.For(0, k.Param(steps), func(kernel.Value) {
 		more := count.Get().Add(step.Get())
-		count.Set(more.LessEqual(length).And(comesBefore(clamp(k, more.Sub(1), n))).Select(more, count.Get()))
+		count.Set(more.LessEqual(length).And(comesBefore(Clamp(k, more.Sub(1), n))).Select(more, count.Get()))
 		step.Set(step.Get().ShiftRight(1))
 	})
 	return count.Get()

@@ -12,21 +12,21 @@ import (
 	"github.com/kiln/kiln/internal/device"
 )
 
-// Variable names the environment variable that lists the devices to test, such
+// variable names the environment variable that lists the devices to test, such
 // as "cuda,webgpu,cpu:simt". One that is listed and missing is an error.
-const Variable = "KILN_TEST_DEVICES"
+const variable = "KILN_TEST_DEVICES"
 
-// Selected returns the devices that Variable lists. Without it, they are the
+// Selected returns the devices that variable lists. Without it, they are the
 // CPU's, and each GPU that is hardware and whose driver the test has imported.
 var Selected = sync.OnceValues(func() (devices []device.Device, err error) {
-	listed := os.Getenv(Variable)
+	listed := os.Getenv(variable)
 	if listed == "" {
 		return present(), nil
 	}
 	for name := range strings.SplitSeq(listed, ",") {
 		d, err := Open(name)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", Variable, err)
+			return nil, fmt.Errorf("%s: %w", variable, err)
 		}
 		devices = append(devices, d)
 	}

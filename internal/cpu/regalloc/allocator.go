@@ -3,6 +3,7 @@ package regalloc
 import (
 	"iter"
 
+	"github.com/kiln/kiln/internal/ints"
 	"github.com/kiln/kiln/internal/ir"
 )
 
@@ -298,7 +299,7 @@ func (a *Allocator) newSlot(c Class) int32 {
 		return free[len(free)-1]
 	}
 	size := a.files[c].SlotBytes
-	slot := (a.spillBytes + size - 1) / size * size
+	slot := ints.RoundUp(a.spillBytes, size)
 	a.spillBytes = slot + size
 	return int32(slot)
 }
