@@ -12,17 +12,14 @@ many minutes in torch.compile, whose results are kept in TORCHINDUCTOR_CACHE_DIR
 
 import argparse
 import importlib
-import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 # PyTorch reads this as it is imported; its own default does not survive a restart of the machine.
 os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(Path.home() / ".cache/kiln/inductor"))
@@ -31,8 +28,8 @@ import peers
 import torch_conv
 import torch_setup
 import torch_training
+from harness import Kiln, commas, heading, integers, row
 
-ROOT = Path(__file__).resolve().parent.parent
 STANDARD_SHAPES: dict[str, dict[str, list[peers.Shape]]] = {
     "cpu": {
         "matmul": [(1024, 1024, 1024)],
@@ -82,43 +79,6 @@ STANDARD_SHAPES: dict[str, dict[str, list[peers.Shape]]] = {
     },
 }
 CHUNKS = {"cpu": (32, 64, 128), "cuda": (128, 256)}
-
-
-class Kiln:
-    """The kiln command, built from this checkout unless one is given."""
-
-    def __init__(self, folder: Path, options: argparse.Namespace) -> None:
-        self.folder, self.program = folder, (options.kiln or folder / "kiln").resolve()
-        self.flags = ["--json", "--device", options.device, "--threads", options.threads]
-        self.pause = 0.2 if options.device == "cpu" else 0  # for the peers' idle threads to stop spinning
-        if not options.kiln:
-            subprocess.run(["go", "build", "-o", folder, "./cmd/kiln"], cwd=ROOT, check=True)
-
-    def __call__(self, *args: object) -> list[dict[str, Any]]:
-        time.sleep(self.pause)
-        command = [self.program, *args, *self.flags]
-        done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(done.stderr.strip())
-        return [json.loads(line) for line in done.stdout.splitlines()]
-
-
-def integers(text: str) -> peers.Shape:
-    return tuple(int(word) for word in text.split(","))
-
-
-def commas(shape: peers.Shape) -> str:
-    return ",".join(map(str, shape))
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def heading(*titles: str) -> None:
-    print()
-    row(*titles)
-    row(*["---"] * len(titles))
 
 
 class Work(NamedTuple):

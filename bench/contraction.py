@@ -25,7 +25,7 @@ import opt_einsum
 import peers
 import torch
 import torch_setup
-from compare import Kiln, heading, row
+from harness import Kiln, heading, row
 
 Edge = Sequence[int]  # the tensors that share a label; if there is one, the result has it too
 

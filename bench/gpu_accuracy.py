@@ -17,7 +17,7 @@ import torch
 import torch_mamba
 import torch_mamba3
 import torch_recurrent
-from compare import ROOT, heading, row
+from harness import ROOT, heading, row
 from mamba_ssm.modules import mamba2, mamba3, mamba_simple
 from mamba_ssm.ops.triton.ssd_combined import mamba_chunk_scan_combined
 from safetensors.torch import load_file, save_file

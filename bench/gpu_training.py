@@ -19,8 +19,8 @@ from pathlib import Path
 
 import numpy
 import torch
-from compare import Kiln, heading, row
 from exported_run import ExportedRun
+from harness import Kiln, heading, row
 from torch import Tensor
 from torch.nn import functional
 

@@ -22,7 +22,7 @@ from typing import Any
 import random_gguf
 import torch
 import transformers
-from compare import Kiln, heading, row
+from harness import Kiln, heading, row
 
 GPT2, SMOLLM2 = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 FLAGS = {"f32": ["--dtype", "f32"], "bf16": ["--dtype", "bf16"], "int8": ["--quantize", "int8"]}
