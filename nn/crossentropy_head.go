@@ -21,7 +21,7 @@ func (l *Linear) CrossEntropy(s *kiln.Scope, x, targets *kiln.Tensor) *kiln.Tens
 		panic(kiln.Errorf(op, "want an input [..., %d] and integer targets [...], not %v and %v%v", shape[1], x.Shape(), targets.DType(), targets.Shape()))
 	}
 	x, weight := s.InPrecision(x), s.InPrecision(s.Get(l.Weight))
-	if l.Bias != nil || l.LoRA != nil || x.DType() != weight.DType() || !x.DType().IsFloat() || x.Size() == 0 || shape[0] == 0 {
+	if !l.isPlainFor(x, weight) {
 		return CrossEntropy(l.Forward(s, x), targets)
 	}
 	if dtype := x.DType(); dtype != dtype.Computed() {
@@ -108,9 +108,9 @@ type logitRow struct {
 }
 
 // readLogits keeps a long row on a GPU's chip if it fits. Few tasks then run at once, so each thread
-// loads from several parts of the row together.
+// loads from several parts of the row together, and a later row is fetched while this one is summed.
 func readLogits(k *kernel.Builder, logits *kernel.Buffer, row kernel.Value) (r logitRow) {
-	const parts = 8
+	const parts, rowsAhead = 8, 64
 	width, dtype := logits.Dim(1), logits.DType()
 	if !k.OnGPU() || width < logitRun || width%logitAlignment != 0 || width*dtype.Size() > k.SharedBytes()*7/8 {
 		r.peak, r.logSum = logSumExp(k, k.Fold, logits, row)
@@ -141,7 +141,10 @@ func readLogits(k *kernel.Builder, logits *kernel.Buffer, row kernel.Value) (r l
 	})
 	r.logSum = k.Fold(span, zero, add, func(i kernel.Value) kernel.Value {
 		sum := zero
-		each(kept, i, func(_, logit kernel.Value) { sum = sum.Add(weightIn(k, dtype, logit.Sub(r.peak))) })
+		each(kept, i, func(class, logit kernel.Value) {
+			logits.PrefetchAnywhere(row.Add(rowsAhead), class)
+			sum = sum.Add(weightIn(k, dtype, logit.Sub(r.peak)))
+		})
 		return sum
 	}).Log()
 	r.again = func(_ *kernel.Buffer, visit func(class, logit kernel.Value)) {

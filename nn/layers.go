@@ -71,6 +71,11 @@ func NewLinearNoBias(s *kiln.Scope, in, out int) *Linear {
 // DType returns that of the weight, or what it was before it was quantised.
 func (l *Linear) DType() kiln.DType { return cmp.Or(l.Scales, l.Weight).DType() }
 
+// isPlainFor reports whether Forward is just a product of floats, given the weight in the scope's precision.
+func (l *Linear) isPlainFor(x, weight *kiln.Tensor) bool {
+	return l.Bias == nil && l.LoRA == nil && x.DType() == weight.DType() && x.DType().IsFloat() && x.Size() > 0 && weight.Size() > 0
+}
+
 // Forward maps x [..., in] to [..., out], in the scope's precision.
 func (l *Linear) Forward(s *kiln.Scope, x *kiln.Tensor) *kiln.Tensor {
 	if shape := l.Weight.Shape(); l.Scales == nil && len(shape) == 2 && (x.Rank() == 0 || x.Dim(-1) != shape[1]) {

@@ -15,7 +15,7 @@ func normOperandsOf[T any](in []T) normOperands[T] {
 // normBackwardOp takes the normOperands that its results depend on, and nil for the others.
 type normBackwardOp struct {
 	computed kiln.DType
-	dtypes   [4]kiln.DType // of the gradients of x, the gate, the weight and the bias; 0 if unwanted
+	dtypes   [5]kiln.DType // of the gradients of x, the gate, the weight and the bias, and of y again; 0 if unwanted
 }
 
 func normGradients(in normOperands[*kiln.Tensor], bias *kiln.Tensor, want NormWanted) NormGrads {
@@ -36,18 +36,18 @@ func normGradients(in normOperands[*kiln.Tensor], bias *kiln.Tensor, want NormWa
 		return NormGrads{}
 	}
 	var g NormGrads
-	g.X, g.Gate, g.Weight, g.Bias = normGradsOf(op, kiln.Apply(op, in.x, in.gate, in.weight, in.mean, in.invStd, in.dy))
+	g.X, g.Gate, g.Weight, g.Bias, _ = normGradsOf(op, kiln.Apply(op, in.x, in.gate, in.weight, in.mean, in.invStd, in.dy))
 	return g
 }
 
-func normGradsOf[T any](op normBackwardOp, results []T) (dx, dGate, dWeight, dBias T) {
+func normGradsOf[T any](op normBackwardOp, results []T) (dx, dGate, dWeight, dBias, y T) {
 	var all [len(op.dtypes)]T
 	for i, dtype := range op.dtypes {
 		if dtype != 0 {
 			all[i], results = results[0], results[1:]
 		}
 	}
-	return all[0], all[1], all[2], all[3]
+	return all[0], all[1], all[2], all[3], all[4]
 }
 
 // Define has n for the normalised u = x*silu(gate), and dn = dy*weight for its gradient. Then
@@ -55,7 +55,7 @@ func normGradsOf[T any](op normBackwardOp, results []T) (dx, dGate, dWeight, dBi
 func (op normBackwardOp) Define(operands []*kiln.Tensor) (grads []*kiln.Tensor) {
 	in := normOperandsOf(operands)
 	dy := in.dy.Cast(op.computed)
-	all := [...]*kiln.Tensor{3: dy.Sum(0)}
+	all := [...]*kiln.Tensor{3: dy.Sum(0), 4: nil}
 	if in.x != nil {
 		u, invStd := gatedBy(in.x.Cast(op.computed), in.gate), in.invStd.ExpandDims(2)
 		dn := scaledAndShifted(dy, in.weight, nil)
@@ -65,7 +65,7 @@ func (op normBackwardOp) Define(operands []*kiln.Tensor) (grads []*kiln.Tensor) 
 		}
 		n := u.Mul(invStd)
 		du = du.Sub(n.Mul(n.Mul(dn).Mean(2).ExpandDims(2))).Mul(invStd)
-		all[0], all[2] = gatedBy(du, in.gate), dy.Mul(n).Sum(0)
+		all[0], all[2], all[4] = gatedBy(du, in.gate), dy.Mul(n).Sum(0), scaledAndShifted(n, in.weight, nil)
 		if in.gate != nil {
 			z := in.gate.Cast(op.computed)
 			all[1] = du.Mul(in.x).Mul(z.SiLU().MulAdd(z.Neg().Sigmoid(), z.Sigmoid()))
@@ -92,7 +92,7 @@ func (op normBackwardOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 		*operand = alongRows(k, *operand, b.dy.Shape()...)
 	}
 	var dWeight, dBias *kernel.Buffer
-	b.dx, b.dGate, dWeight, dBias = normGradsOf(op, out)
+	b.dx, b.dGate, dWeight, dBias, b.y = normGradsOf(op, out)
 	rounds := plainRounds
 	if b.gate != nil {
 		rounds = gatedBackwardRounds
@@ -106,8 +106,8 @@ func (op normBackwardOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 type normBackward struct {
 	k *kernel.Builder
 	normOperands[*kernel.Buffer]
-	dx, dGate *kernel.Buffer
-	computed  kiln.DType
+	dx, dGate, y *kernel.Buffer
+	computed     kiln.DType
 }
 
 // row hands on the terms of the weight's and the bias's gradients for one group of one row, and
@@ -160,6 +160,9 @@ func (b normBackward) row(row, group, next kernel.Value, addTerms func(i kernel.
 		}
 		n, dn, dy := normed(i, sigmoids.first), dns.first(i), load(b.dy, i)
 		addTerms(i, dy.Mul(n), dy)
+		if b.y != nil {
+			b.y.Store(scaledAndShiftedAt(n, b.weight, nil, group, i), row, group, i)
+		}
 		return []kernel.Value{n.Mul(dn), dn}[:sums]
 	})
 

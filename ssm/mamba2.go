@@ -83,11 +83,15 @@ func (m *Mamba2) Forward(s *kiln.Scope, u *kiln.Tensor, state nn.State, layout n
 		y, h := m.scan(s, xBC, dt, state["ssm"], layout)
 		return []*kiln.Tensor{y, window, h}
 	})
+	next := nn.State{"conv": out[1], "ssm": out[2]}
+	if m.Norm != nil && !c.NormBeforeGate && c.bypassed() == 0 {
+		return restore(m.Norm.Projected(s, out[0], z, m.OutProj)), next
+	}
 	y := m.gate(s, out[0], z)
 	if c.bypassed() > 0 {
 		y = kiln.Concat(-1, z0.SiLU().Mul(x0), y)
 	}
-	return restore(m.OutProj.Forward(s, y)), nn.State{"conv": out[1], "ssm": out[2]}
+	return restore(m.OutProj.Forward(s, y)), next
 }
 
 // scan maps the convolution's output [B, T, C] to [B, T, E] and the last state.

@@ -17,3 +17,9 @@ func TestHeadLossInPiecesHasSecondDerivatives(t *testing.T) {
 	tensortest.Close(t, "the losses", loss([]*kiln.Tensor{x, weight})[0], CrossEntropy(x.MatMul(weight.Slice(0, 0, 4).T()), targets), 1e-13)
 	tensortest.CheckGradients(t, 2, loss, x, weight)
 }
+
+func TestProjectedNormHasSecondDerivatives(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 2))
+	tensortest.CheckGradients(t, 2, func(in []*kiln.Tensor) []*kiln.Tensor { return kiln.Apply(projectedNormOp{1e-5}, in...) },
+		tensortest.Normal(r, 2, 1, 3), tensortest.Normal(r, 2, 1, 3), tensortest.Normal(r, 1, 3), tensortest.Normal(r, 2, 3))
+}

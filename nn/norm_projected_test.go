@@ -1,0 +1,31 @@
+package nn_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/tensortest"
+	"github.com/kiln/kiln/nn"
+)
+
+func TestProjectedIsTheNormAndThenTheLayer(t *testing.T) {
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		s := kiln.NewScope(1)
+		norm, layer := nn.NewRMSNorm(38), nn.NewLinearNoBias(s, 38, 5)
+		norm.Groups, norm.Weight = 2, kiln.NewVar(s.Normal(kiln.F32, 38))
+		x, gate := kiln.NewVar(s.Normal(kiln.F32, 3, 7, 38)), kiln.NewVar(s.Normal(kiln.F32, 3, 7, 38))
+		gradients := func(s *kiln.Scope, f func(s *kiln.Scope, x, gate *kiln.Tensor, l *nn.Linear) *kiln.Tensor) []*kiln.Tensor {
+			loss, grads := s.Grad([]*kiln.Var{x, gate, norm.Weight, layer.Weight}, func(s *kiln.Scope) *kiln.Tensor {
+				return f(s, s.Get(x), s.Get(gate), layer).Square().Sum()
+			})
+			return append(grads, loss)
+		}
+		want := gradients(s, func(s *kiln.Scope, x, gate *kiln.Tensor, l *nn.Linear) *kiln.Tensor {
+			return l.Forward(s, norm.Gated(s, x, gate))
+		})
+		for i, got := range gradients(s.On(d), norm.Projected) {
+			tensortest.Close(t, fmt.Sprint("result ", i), got, want[i], 1e-5)
+		}
+	})
+}
