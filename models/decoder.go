@@ -43,9 +43,10 @@ func (m *LanguageModel) decoderOf(batch int, state nn.State) *Decoder {
 		return []*kiln.Tensor{d.consume(s, in[0], in[1])}
 	})
 	d.losses = kiln.Compile(func(s *kiln.Scope, in ...*kiln.Tensor) []*kiln.Tensor {
-		losses, next := m.losses(s, in[0], d.state.Get(s), nn.Layout{})
+		length := in[0].Dim(1)
+		logits, next := m.Forward(s, in[0].Slice(1, 0, length-1), d.state.Get(s), nn.Layout{})
 		d.state.Set(s, next)
-		return []*kiln.Tensor{losses}
+		return []*kiln.Tensor{nn.CrossEntropy(logits, in[0].Slice(1, 1, length))}
 	})
 	d.getRow = kiln.Compile(func(s *kiln.Scope, row ...*kiln.Tensor) (tensors []*kiln.Tensor) {
 		for _, name := range d.names {

@@ -73,25 +73,20 @@ func (m *LanguageModel) LossFrom(s *kiln.Scope, tokens *kiln.Tensor, state nn.St
 		inputs.Starts = layout.Starts.Slice(1, 0, length-1)
 		counted = counted.And(layout.Starts.Slice(1, 1, length).Not())
 	}
-	losses, next := m.losses(s, tokens, state, inputs)
-	if inputs == (nn.Layout{}) {
-		return losses.Mean(), next
-	}
-	return kiln.Where(counted, losses, 0).Sum().Div(counted.Sum().Maximum(1)), next
+	given, inputs, restore := compactTokens("LanguageModel.Loss", tokens.Slice(1, 0, length-1), 1, inputs)
+	x, next := m.Encode(s, given, state, inputs)
+	targets := tokens.Slice(1, 1, length)
+	return m.meanLoss(s, restore(x), kiln.Where(counted, targets.Cast(max(targets.DType(), kiln.I32)), nn.IgnoredTarget)), next
 }
 
-// losses returns the loss [B, T] of each of tokens [B, T+1] but the first. The layout is that of the inputs.
-func (m *LanguageModel) losses(s *kiln.Scope, tokens *kiln.Tensor, state nn.State, layout nn.Layout) (*kiln.Tensor, nn.State) {
-	length := tokens.Dim(1)
-	inputs, layout, restore := compactTokens("LanguageModel.Loss", tokens.Slice(1, 0, length-1), 1, layout)
-	x, next := m.Encode(s, inputs, state, layout)
-	x, targets := restore(x), tokens.Slice(1, 1, length)
+// meanLoss is the cross-entropy of the logits of some features.
+func (m *LanguageModel) meanLoss(s *kiln.Scope, x, targets *kiln.Tensor) *kiln.Tensor {
 	switch m.Network.(type) {
 	case *Mamba, *Llama, *GPT2: // not a type that embeds one, whose Logits may be its own
 		norm, head := m.Network.(linearHeaded).output()
-		return head.CrossEntropy(inPrecisionOf(head, s), norm.Forward(s, x), targets), next
+		return head.CrossEntropy(inPrecisionOf(head, s), norm.Forward(s, x), targets)
 	}
-	return nn.CrossEntropy(m.Logits(s, x), targets), next
+	return nn.CrossEntropyLoss{}.Forward(m.Logits(s, x), targets)
 }
 
 // A linearHeaded network makes its logits with a norm and a linear layer.

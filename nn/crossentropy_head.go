@@ -8,27 +8,28 @@ import (
 	"github.com/kiln/kiln/kernel"
 )
 
-// CrossEntropy returns [CrossEntropy] of the layer's logits for x [..., in], and integer targets [...].
-// For a language model's head, which is a weight alone, it takes less time than those two calls and half
-// the memory: the logits are made a few rows at a time, and only their gradient is kept.
+// CrossEntropy returns the mean [CrossEntropyLoss] of the layer's logits for x [..., in] and integer targets
+// [...]. For a language model's head, which is a weight alone, it takes less time than those two calls and
+// a fraction of the memory: logits and their gradient exist for only a few thousand rows at a time.
 func (l *Linear) CrossEntropy(s *kiln.Scope, x, targets *kiln.Tensor) *kiln.Tensor {
 	const op = "Linear.CrossEntropy"
-	shape := l.Weight.Shape()
-	switch {
-	case x == nil || targets == nil:
-		panic(kiln.Errorf(op, "the input and targets cannot be nil"))
-	case x.Rank() == 0 || !targets.DType().IsInteger() || !slices.Equal(x.Shape(), append(targets.Shape(), shape[1])):
-		panic(kiln.Errorf(op, "want an input [..., %d] and integer targets [...], not %v and %v%v", shape[1], x.Shape(), targets.DType(), targets.Shape()))
-	}
 	x, weight := s.InPrecision(x), s.InPrecision(s.Get(l.Weight))
-	if !l.isPlainFor(x, weight) {
-		return CrossEntropy(l.Forward(s, x), targets)
+	classes, width := weight.Dim(0), weight.Dim(1)
+	switch {
+	case targets == nil || !targets.DType().IsInteger():
+		panic(kiln.Errorf(op, "the targets must be integers"))
+	case !slices.Equal(x.Shape(), append(targets.Shape(), width)):
+		panic(kiln.Errorf(op, "targets of shape %v need an input of that shape and then %d, not %v", targets.Shape(), width, x.Shape()))
+	case !l.isPlainFor(x, weight) || x.DType() == kiln.F16: // whose gradients must wait for the scale of the loss
+		return CrossEntropyLoss{}.Forward(l.Forward(s, x), targets)
 	}
-	if dtype := x.DType(); dtype != dtype.Computed() {
-		weight = weight.Pad(0, 0, roundUp(shape[0], logitAlignment)-shape[0])
+	if x.DType() == kiln.BF16 {
+		weight = weight.Pad(0, 0, roundUp(classes, logitAlignment)-classes)
 	}
-	head := headLossOp{classes: shape[0], rows: roundUp(ceilDiv(logitsAtOnce, shape[0]), leastHeadRows)}
-	return kiln.Apply(head, x.Reshape(targets.Size(), shape[1]), weight, targets.Reshape(targets.Size()))[0].Reshape(targets.Shape()...)
+	head := headLossOp{classes: classes, rows: roundUp(ceilDiv(logitsAtOnce, classes), leastHeadRows)}
+	head.gradientRows = roundUp(4*width, head.rows)
+	total := kiln.Apply(head, x.Reshape(targets.Size(), width), weight, targets.Reshape(targets.Size()))[0]
+	return total.Div(targets.NotEqual(IgnoredTarget).Sum().Maximum(1))
 }
 
 const (
@@ -38,32 +39,38 @@ const (
 )
 
 // headLossOp takes x [N, in], a weight [V, in] whose rows beyond the classes are padding, and targets [N].
-// It returns the losses [N], and saves the gradient of each in its logits [N, V].
+// It returns the total loss, and saves its gradients in x and the weight, which cost nothing unless used.
 type headLossOp struct {
-	classes int
-	rows    int // that have their logits at once
+	classes      int
+	rows         int // that have their logits at once
+	gradientRows int // that give one term of the weight's gradient, which should be small beside their logits
 }
 
-func (headLossOp) Saved() int { return 1 }
+func (headLossOp) Saved() int { return 2 }
 
 func (op headLossOp) Define(in []*kiln.Tensor) []*kiln.Tensor {
 	x, weight, targets := in[0], in[1], in[2]
-	var losses, excesses []*kiln.Tensor
-	for from := 0; from < x.Dim(0); from += op.rows {
-		to := min(from+op.rows, x.Dim(0))
-		out := kiln.Apply(softmaxExcessOp{op.classes}, x.Slice(0, from, to).MatMul(weight.T()), targets.Slice(0, from, to))
-		losses, excesses = append(losses, out[0]), append(excesses, out[1])
+	var losses, dx []*kiln.Tensor
+	dWeight := kiln.Zeros(x.DType().Computed(), weight.Shape()...)
+	for first := 0; first < x.Dim(0); first += op.gradientRows {
+		var pieces []*kiln.Tensor
+		end := min(first+op.gradientRows, x.Dim(0))
+		for from := first; from < end; from += op.rows {
+			to := min(from+op.rows, end)
+			out := kiln.Apply(softmaxExcessOp{op.classes}, x.Slice(0, from, to).MatMul(weight.T()), targets.Slice(0, from, to))
+			losses, pieces = append(losses, out[0]), append(pieces, out[1])
+		}
+		excess := kiln.Concat(0, pieces...)
+		dx, dWeight = append(dx, excess.MatMul(weight)), dWeight.Add(excess.T().MatMul(x.Slice(0, first, end)))
 	}
-	return []*kiln.Tensor{kiln.Concat(0, losses...), kiln.Concat(0, excesses...)}
+	return []*kiln.Tensor{kiln.Concat(0, losses...).Sum(), kiln.Concat(0, dx...), dWeight}
 }
 
-// Backward scales the narrow side of each product, which spares it a pass over the wide one.
 func (headLossOp) Backward(b *kiln.Backward) []*kiln.Tensor {
-	x, weight, excess := b.Inputs[0], b.Inputs[1], b.Saved[0]
-	scales := kiln.Where(b.Inputs[2].Equal(IgnoredTarget), 0, b.Grads[0]).ExpandDims(1)
-	scaled := func(t *kiln.Tensor) *kiln.Tensor { return t.Mul(scales).Cast(t.DType()) }
-	dWeight := excess.T().MatMul(scaled(x))
-	return []*kiln.Tensor{scaled(excess.MatMul(weight)), dWeight, nil}
+	scaled := func(t *kiln.Tensor) *kiln.Tensor {
+		return t.Cast(b.Grads[0].DType()).Mul(b.Grads[0]).Cast(b.Inputs[0].DType())
+	}
+	return []*kiln.Tensor{scaled(b.Saved[0]), scaled(b.Saved[1]), nil}
 }
 
 // softmaxExcessOp takes logits [rows, V], which are padding beyond the classes, and targets [rows]. It

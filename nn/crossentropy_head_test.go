@@ -20,27 +20,25 @@ func TestLinearCrossEntropyIsTheLossOfTheLogits(t *testing.T) {
 	tensortest.EachCase(t, cases, func(t *testing.T, d *kiln.Device, c headCase) {
 		r := rand.New(rand.NewPCG(1, 2))
 		normal := func(shape ...int) *kiln.Tensor { return tensortest.Normal(r, shape...).Cast(c.dtype).Cast(kiln.F32) }
-		x, seed := kiln.NewVar(normal(c.rows, c.width)), normal(c.rows)
+		x := kiln.NewVar(normal(c.rows, c.width))
 		head, labels := &nn.Linear{Weight: kiln.NewVar(normal(c.labels, c.width))}, make([]int32, c.rows)
 		for i := range labels {
 			labels[i] = r.Int32N(int32(c.labels))
 		}
 		labels[0], labels[1] = int32(c.labels-1), nn.IgnoredTarget
 		results := func(s *kiln.Scope, loss func(s *kiln.Scope, x, targets *kiln.Tensor) *kiln.Tensor) []*kiln.Tensor {
-			var losses *kiln.Tensor
-			_, grads := s.Grad([]*kiln.Var{x, head.Weight}, func(s *kiln.Scope) *kiln.Tensor {
-				losses = loss(s, s.Get(x), kiln.FromSlice(labels))
-				return losses.Mul(seed).Sum()
+			value, grads := s.Grad([]*kiln.Var{x, head.Weight}, func(s *kiln.Scope) *kiln.Tensor {
+				return loss(s, s.Get(x), kiln.FromSlice(labels)).Mul(3)
 			})
-			return append(grads, losses)
+			return append(grads, value)
 		}
 		want := results(kiln.NewScope(0), func(s *kiln.Scope, x, targets *kiln.Tensor) *kiln.Tensor {
-			return nn.CrossEntropy(head.Forward(s, x), targets)
+			return nn.CrossEntropyLoss{}.Forward(head.Forward(s, x), targets)
 		})
 		got := results(kiln.NewScope(0).WithPrecision(c.dtype), func(s *kiln.Scope, x, targets *kiln.Tensor) *kiln.Tensor {
 			return head.CrossEntropy(s, x.To(d), targets)
 		})
-		for i, name := range []string{"the input's gradient", "the weight's gradient", "the losses"} {
+		for i, name := range []string{"the input's gradient", "the weight's gradient", "the loss"} {
 			tensortest.Close(t, name, got[i], want[i], c.tolerance)
 		}
 	})
@@ -48,8 +46,8 @@ func TestLinearCrossEntropyIsTheLossOfTheLogits(t *testing.T) {
 
 func TestLinearCrossEntropyRefusesThePadding(t *testing.T) {
 	s := kiln.NewScope(0).WithPrecision(kiln.BF16)
-	losses := nn.NewLinearNoBias(s, 2, 5).CrossEntropy(s, kiln.Ones(kiln.F32, 1, 2), kiln.FromSlice([]int32{5}))
-	if err := kiln.Eval(losses); err == nil || !strings.Contains(err.Error(), "from 0 to 4") {
+	loss := nn.NewLinearNoBias(s, 2, 5).CrossEntropy(s, kiln.Ones(kiln.F32, 1, 2), kiln.FromSlice([]int32{5}))
+	if err := kiln.Eval(loss); err == nil || !strings.Contains(err.Error(), "from 0 to 4") {
 		t.Errorf("a target beyond the classes gave %v", err)
 	}
 }

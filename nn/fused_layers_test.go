@@ -12,9 +12,9 @@ func TestHeadLossInPiecesHasSecondDerivatives(t *testing.T) {
 	r, targets := rand.New(rand.NewPCG(1, 2)), kiln.FromSlice([]int32{3, IgnoredTarget, 0})
 	x, weight := tensortest.Normal(r, 3, 2), tensortest.Normal(r, 5, 2)
 	loss := func(in []*kiln.Tensor) []*kiln.Tensor {
-		return kiln.Apply(headLossOp{classes: 4, rows: 2}, in[0], in[1], targets)
+		return kiln.Apply(headLossOp{classes: 4, rows: 1, gradientRows: 2}, in[0], in[1], targets)
 	}
-	tensortest.Close(t, "the losses", loss([]*kiln.Tensor{x, weight})[0], CrossEntropy(x.MatMul(weight.Slice(0, 0, 4).T()), targets), 1e-13)
+	tensortest.Close(t, "the loss", loss([]*kiln.Tensor{x, weight})[0], CrossEntropy(x.MatMul(weight.Slice(0, 0, 4).T()), targets).Sum(), 1e-13)
 	tensortest.CheckGradients(t, 2, loss, x, weight)
 }
 
