@@ -176,7 +176,9 @@ func (e *emitter) declareBuffers() {
 func (e *emitter) body(body []*ir.Instr) {
 	for len(body) > 0 {
 		in, count := body[0], 1
-		e.awaitProducts(in)
+		if in.Op != ir.TeamMultiply {
+			e.awaitProducts(in)
+		}
 		switch expression := expressions[in.Op]; {
 		case expression != nil:
 			e.define(in, func(lane int) string { return expression(in, e.operands(in, lane)) })

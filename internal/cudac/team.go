@@ -21,8 +21,11 @@ func (e *emitter) multiplyInTeam(batch []*ir.Instr) {
 			}
 		}
 	}
-	e.awaitSums(sums)
-	e.pin(sums)
+	// Products with the same shape and sums run in order, so they need not wait for one another.
+	if last := len(e.batches) - 1; last < 0 || !slices.Equal(e.batches[last], sums) {
+		e.awaitSums(sums)
+		e.pin(sums)
+	}
 	for _, in := range batch {
 		e.line("pin(%s);", e.value(in.Args[1], 0))
 	}
@@ -78,8 +81,10 @@ func (e *emitter) awaitSums(needed []*ir.Instr) {
 func (e *emitter) awaitBatches(count int) {
 	if count > 0 {
 		e.line("await_products<%d>();", len(e.batches)-count)
-		e.pin(slices.Concat(e.batches[:count]...))
+		done := slices.Concat(e.batches[:count]...)
 		e.batches = e.batches[count:]
+		running := slices.Concat(e.batches...)
+		e.pin(slices.DeleteFunc(done, func(sum *ir.Instr) bool { return slices.Contains(running, sum) }))
 	}
 }
 

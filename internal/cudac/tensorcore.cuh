@@ -62,7 +62,7 @@ template <int except> INLINE void await() {
 
 // No use of a pinned value moves past this point, or past the waits beside it.
 INLINE void pin(f32& x) { asm volatile("" : "+f"(x)); }
-INLINE void pin(Quad& q) { asm volatile("" : PARTS("+r", q)); }
+INLINE void pin(Quad q) { asm volatile("" : : PARTS("r", q)); }
 
 INLINE u64 descriptor(u32 address, u64 fields) { return fields >> 32 << 32 | (u32)fields + in_shared(0) / 16 + address; }
 
