@@ -45,19 +45,27 @@ func paddedColumns(t DType, rows, columns int) int {
 	return columns + pieceBytes/t.Size()
 }
 
+// suitsSwizzling reports whether tensor cores would rather have a matrix swizzled than padded.
+func suitsSwizzling(t DType, rows, columns int) bool {
+	return t.Size() == 2 && rows%32 == 0 && columns%swizzleColumns == 0
+}
+
 // SharedSize returns how many bytes a Pipeline needs to hold count matrices.
 func SharedSize(t DType, count, rows, columns int) int {
-	return (count*rows*paddedColumns(t, rows, columns)*t.Size() + 63) &^ 63
+	bytes := (count*rows*paddedColumns(t, rows, columns)*t.Size() + 63) &^ 63
+	if suitsSwizzling(t, rows, columns) {
+		return max(bytes, count*rows*columns*t.Size()+ir.SwizzleBytes)
+	}
+	return bytes
 }
 
 func (p *Pipeline) shared(t DType, count, rows, columns int) func(which Value) Matrix {
 	k := p.k
 	p.free -= SharedSize(t, count, rows, columns)
-	if !k.packs(t) || rows%swizzleColumns != 0 || columns%swizzleColumns != 0 {
+	if !k.packs(t) || !suitsSwizzling(t, rows, columns) {
 		b := k.Local(t, count, rows, paddedColumns(t, rows, columns))
 		return func(which Value) Matrix { return b.Plane(which).Slice(0, 0, rows, columns) }
 	}
-	// So many rows save more in padding than the alignment can cost.
 	k.kernel.LocalBytes = ints.RoundUp(k.kernel.LocalBytes, ir.SwizzleBytes)
 	b := k.Local(t, count, columns/swizzleColumns, rows, swizzleColumns)
 	return func(which Value) Matrix {

@@ -1,54 +1,92 @@
 package kernel
 
-import "github.com/kiln/kiln/internal/ir"
+import (
+	"slices"
+
+	"github.com/kiln/kiln/internal/ir"
+)
 
 func (t *Tile) element(e Element) Value  { return t.At(e) }
 func (m Matrix) element(e Element) Value { return m.Load(e.Row, e.Column) }
 
-// splitSquare returns the F32s that a lane has of a square, by block, as sums of
-// a high part, which tensor cores take exactly, and a low one.
-func (k *Builder) splitSquare(f Factor, top, left int) (high, low [4][2]*ir.Instr) {
+// Remainder returns what the elements lose if they are rounded to F16 or BF16.
+// A second product with it nearly undoes the rounding of a factor.
+func (t *Tile) Remainder(dtype DType) *Tile {
+	k, rest := t.k, t.k.NewTile(t.dtype, t.rows(), t.columns())
+	if !k.packs(dtype) || t.dtype != F32 {
+		panic(k.misuse("only tensor cores round a factor, from f32 to 16 bits, and not from %v to %v", t.dtype, dtype))
+	}
+	t.EachPair(func(left, right Element) {
+		a, b := t.At(left), t.At(right)
+		rounded := k.unpack(k.pack(a, b, dtype), dtype)
+		rest.Put(left, a.Sub(rounded[0]))
+		rest.Put(right, b.Sub(rounded[1]))
+	})
+	return rest
+}
+
+// A splitSquare is the F32s that a lane has of a square, by block, in two parts:
+// a high one, which tensor cores take exactly, and the rest.
+type splitSquare [2][4][2]*ir.Instr
+
+const highPart, lowPart = 0, 1
+
+func (k *Builder) split(f Factor, top, left int) (s splitSquare) {
 	const dropped = 13 // the bits that tensor cores ignore
 	for n := range 8 {
 		v := f.element(k.element(top, left, n/2, n%2)).Cast(F32)
-		rounded := v.Bits().Add(1 << (dropped - 1)).And(-1 << dropped).FromBits()
-		high[n/2][n%2], low[n/2][n%2] = rounded.vector(), v.Sub(rounded).vector()
+		high := v.Bits().Add(1 << (dropped - 1)).And(-1 << dropped).FromBits()
+		s[highPart][n/2][n%2], s[lowPart][n/2][n%2] = high.vector(), v.Sub(high).vector()
 	}
-	return high, low
+	return s
 }
 
-// addInParts multiplies all pairs of parts but the two low ones. Tensor cores
-// truncate their sums, so they are only trusted with those of one square.
+// squareProduct is one term of a square of sums.
+type squareProduct struct {
+	sums  *square
+	a, bT splitSquare
+}
+
+// addInParts takes a few products of squares at a time, so that no instruction waits for the last.
 func (t *Tile) addInParts(a Factor, b Matrix) {
-	k, zero := t.k, t.k.Const(F32, 0).vector()
-	type strips [2]*ir.Instr // the left and the right half of a square
-	stripsOf := func(s [4][2]*ir.Instr) strips {
-		return strips{k.join([4]*ir.Instr{s[0][0], s[0][1], s[1][0], s[1][1]}), k.join([4]*ir.Instr{s[2][0], s[2][1], s[3][0], s[3][1]})}
-	}
+	const together = 2
+	var products []squareProduct
 	for step := range b.rows / TileSide {
-		aHigh, aLow := make([]strips, len(t.squares)), make([]strips, len(t.squares))
+		var strips []splitSquare
 		for top := range t.squares {
-			high, low := k.splitSquare(a, top, step)
-			aHigh[top], aLow[top] = stripsOf(high), stripsOf(low)
+			strips = append(strips, t.k.split(a, top, step))
 		}
 		for left := range t.squares[0] {
-			bHigh, bLow := k.splitSquare(b.T(), left, step)
-			for n := range 2 * len(t.squares) {
-				top, side, sum := n/2, n%2, k.join([4]*ir.Instr{zero, zero, zero, zero})
-				add := func(a strips, bT [4][2]*ir.Instr) {
-					for half, strip := range a {
-						pair := bT[2*half+side]
-						sum = k.pinned(&ir.Instr{Op: ir.MultiplyTF32, Type: ir.Quad, Args: []*ir.Instr{strip, pair[0], pair[1], sum}})
-					}
-				}
-				add(aLow[top], bHigh)
-				add(aHigh[top], bLow)
-				add(aHigh[top], bHigh)
-				for part := range 4 {
-					total := t.squares[top][left][2*side+part/2][part%2]
-					total.Set(total.Get().Add(k.wrap(F32, k.emitImm(ir.Part, ir.F32, int64(part), sum))))
+			bT := t.k.split(b.T(), left, step)
+			for top, strip := range strips {
+				if products = append(products, squareProduct{&t.squares[top][left], strip, bT}); len(products) == together {
+					t.k.addSquareProducts(products)
+					products = nil
 				}
 			}
+		}
+	}
+	t.k.addSquareProducts(products)
+}
+
+// addSquareProducts multiplies all pairs of parts but the two low ones. Tensor
+// cores truncate their sums, so they start from zero and take the small terms first.
+func (k *Builder) addSquareProducts(products []squareProduct) {
+	zero := k.Const(F32, 0).vector()
+	halves := slices.Repeat([]*ir.Instr{k.join([4]*ir.Instr{zero, zero, zero, zero})}, 2*len(products))
+	for _, parts := range [][2]int{{lowPart, highPart}, {highPart, lowPart}, {highPart, highPart}} {
+		for block := 0; block < 4; block += 2 {
+			for n, sum := range halves {
+				a, b := products[n/2].a[parts[0]][block:], products[n/2].bT[parts[1]][block+n%2]
+				strip := k.join([4]*ir.Instr{a[0][0], a[0][1], a[1][0], a[1][1]})
+				halves[n] = k.pinned(&ir.Instr{Op: ir.MultiplyTF32, Type: ir.Quad, Args: []*ir.Instr{strip, b[0], b[1], sum}})
+			}
+		}
+	}
+	for n, sum := range halves {
+		for part := range 4 {
+			total := products[n/2].sums[n%2*2+part/2][part%2]
+			total.Set(total.Get().Add(k.wrap(F32, k.emitImm(ir.Part, ir.F32, int64(part), sum))))
 		}
 	}
 }
