@@ -29,6 +29,7 @@ type gpuPlan struct {
 	slice, slices           int          // and N, by the backward pass's last launch, in slices
 	paddedWidth, paddedSize int
 	decays                  *kernel.Buffer // [B·chunks, H, decay rows, L]
+	prepared                *preparedKeys  // or nil
 }
 
 // suitsGPU reports whether a subgroup's part of a state has any hope of fitting
@@ -43,11 +44,16 @@ func (op ssdOp) planGPU(k *kernel.Builder, in ssdOperands[kernel.Buffer]) *gpuPl
 	p := &gpuPlan{ssdSizes: ssdSizesOf(in.x.Shape(), in.b.Shape()), k: k, in: in, rank: op.rank, dtype: stateDType(in.x.DType())}
 	p.strips = ceilDiv(p.width, widestStrip)
 	p.strip = ceilDiv(p.width, p.strips*side) * side
+	t := in.x.DType()
+	narrow := k.HasTensorCores() && t != p.dtype && in.b.DType() == t && in.c.DType() == t
 	p.slices = ceilDiv(p.size, widestSlice)
+	if k.HasTensorCores() && !narrow {
+		p.slices = ceilDiv(p.size, widestSlice/2) // so that several of their small tasks fit a processor
+	}
 	p.slice = ceilDiv(p.size, p.slices*2*side) * 2 * side
 	p.paddedWidth, p.paddedSize = p.strips*p.strip, p.slices*p.slice
 	p.operand, p.chunk = p.dtype, 2*side
-	if t := in.x.DType(); k.HasTensorCores() && t != p.dtype && in.b.DType() == t && in.c.DType() == t {
+	if narrow {
 		for _, chunk := range []int{2 * side, 4 * side} {
 			if p.leastSharedBytes(t, chunk) <= k.SharedBytes() {
 				p.operand, p.chunk = t, chunk
@@ -59,6 +65,9 @@ func (op ssdOp) planGPU(k *kernel.Builder, in ssdOperands[kernel.Buffer]) *gpuPl
 	}
 	p.chunks = ceilDiv(p.length, p.chunk)
 	p.findDecays()
+	if p.gainsByPreparingKeys() {
+		p.prepareKeys()
+	}
 	return p
 }
 
@@ -69,7 +78,7 @@ func (p *gpuPlan) leastSharedBytes(operand kernel.DType, chunk int) int {
 	width := p.backwardWidth()
 	keysAndStates := max(kernel.SharedSize(operand, 2, chunk, p.paddedSize), // in a scan
 		kernel.SharedSize(operand, 2, chunk, p.slice)+kernel.SharedSize(operand, 2, 1, width*p.slice))
-	return keysAndStates + kernel.SharedSize(operand, 2, chunk, width) + kernel.SharedSize(operand, 1, chunk, chunk) +
+	return keysAndStates + kernel.SharedSize(operand, 2, chunk, width) + kernel.SharedSize(operand, 2, chunk, chunk) +
 		kernel.SharedSize(p.dtype, vectors/2, 2, chunk) + p.headKeysBytes(operand, chunk)
 }
 
@@ -92,6 +101,15 @@ func (p *gpuPlan) inTemp(b *kernel.Buffer, i kernel.Value) kernel.Value {
 }
 
 func (p *gpuPlan) onTensorCores() bool { return p.operand != p.dtype }
+
+// gradientTerms returns how many terms a factor is split into where its rounding would show in dΔ and da.
+// Keys that each head makes for itself are rounded already, which would hide the gain.
+func (p *gpuPlan) gradientTerms() int {
+	if p.onTensorCores() && !p.in.perHead() {
+		return 2
+	}
+	return 1
+}
 
 // allChunks counts the chunks of all sequences.
 func (p *gpuPlan) allChunks() int { return p.batch * p.chunks }

@@ -38,11 +38,11 @@ func (p *gpuPlan) backward(dy, dState *kernel.Buffer, wanted ssdOperands[kernel.
 		b.dStates = p.newStates()
 	}
 	forward := p.forwardScan()
-	forward.states = b.states
+	forward.states, forward.terms = b.states, p.gradientTerms()
 	p.scan(forward)
 	p.scan(gpuScan{
 		direction: toEarlier, values: dy, keys: p.in.c, queries: p.in.b, keyBias: p.in.cBias, queryBias: p.in.bBias, first: dState,
-		out: wanted.x, last: wanted.state, states: b.dStates,
+		out: wanted.x, last: wanted.state, states: b.dStates, terms: p.gradientTerms(),
 	})
 	if cmp.Or(b.states, b.dStates, wanted.d, wanted.ownDt) != nil {
 		b.findGradients()
@@ -85,11 +85,9 @@ func (b *gpuBackward) findGradients() {
 	if b.in.perHead() {
 		b.biases = b.widenBiases()
 	}
-	pieces := b.steps * b.slices
-	if pieces > 1 {
-		for _, grad := range []**kernel.Buffer{&b.grad.dt, &b.grad.logDecay, &b.grad.ownDt} {
-			*grad = partial(*grad, b.batch, b.length, b.heads*pieces)
-		}
+	// Even from one piece these are stored later, as the ops that fuse into their stores would hold up a whole task.
+	for _, grad := range []**kernel.Buffer{&b.grad.dt, &b.grad.logDecay, &b.grad.ownDt} {
+		*grad = partial(*grad, b.allChunks(), b.heads*b.steps*b.slices, b.chunk)
 	}
 
 	b.launch([]int{units * b.parts, b.slices}, 2*b.bands(), func(at kernel.Index, subgroup kernel.Value) {
@@ -106,11 +104,13 @@ func (b *gpuBackward) findGradients() {
 			b.addKeyParts(wanted.c, b.grad.c, at)
 		})
 	}
-	if pieces > 1 {
-		b.addPieces(wanted.dt, b.grad.dt)
-		b.addPieces(wanted.logDecay, b.grad.logDecay)
-		b.addPieces(wanted.ownDt, b.grad.ownDt)
-	}
+	k.LimitThreadLanes(1, func() {
+		k.Each(b.in.dt.Shape(), func(at kernel.Index) {
+			b.addPieces(wanted.dt, b.grad.dt, at)
+			b.addPieces(wanted.logDecay, b.grad.logDecay, at)
+			b.addPieces(wanted.ownDt, b.grad.ownDt, at)
+		})
+	})
 	if b.dBiases != nil {
 		b.addBiasGradients(wanted)
 	}
@@ -147,11 +147,15 @@ func (b *gpuBackward) addKeyParts(sum, partial *kernel.Buffer, at kernel.Index) 
 	sum.Store(total.Get(), at...)
 }
 
-// addPieces stores a [B, T, H] gradient, unless that is nil.
-func (b *gpuBackward) addPieces(sum, partial *kernel.Buffer) {
-	if pieces := b.steps * b.slices; sum != nil {
-		addParts(b.k, sum, pieces, func(at kernel.Index, piece kernel.Value) kernel.Value {
-			return partial.Load(at[0], at[1], at[2].Mul(pieces).Add(piece))
-		})
+// addPieces stores an element of a [B, T, H] gradient, unless that is nil.
+func (b *gpuBackward) addPieces(sum, partial *kernel.Buffer, at kernel.Index) {
+	if sum == nil {
+		return
 	}
+	chunk, pieces := b.inTemp(partial, at[0].Mul(b.k.Param(b.chunks)).Add(at[1].Div(b.chunk))), b.steps*b.slices
+	total := b.k.Const(b.dtype, 0)
+	for piece := range pieces {
+		total = total.Add(partial.Load(chunk, at[2].Mul(pieces).Add(piece), at[1].Mod(b.chunk)))
+	}
+	sum.Store(total, at...)
 }

@@ -21,7 +21,7 @@ type gpuBackwardTask struct {
 
 	b, c          kernel.Matrix
 	s, dS, dB, dC *kernel.Tile
-	square, allDS kernel.Matrix // dM∘Λ∘S, and dS from all subgroups
+	square, allDS []kernel.Matrix // the terms of dM∘Λ∘S, and of dS from all subgroups
 	// These are sums over each half of the columns.
 	fdw, ede, da, dDt, dOwnDt kernel.Matrix // [2, L]
 	overlap, trace            kernel.Matrix // [2, L/16]
@@ -50,8 +50,8 @@ func (t *gpuBackwardTask) run(c gpuChunk, group, part kernel.Value) {
 		}
 		return loop.Input(b.DType(), func(step kernel.Value) kernel.Matrix {
 			return b.Plane(c.number, head(step)).Rearrange(1, t.stepWidth*t.slice, func(_, j kernel.Value) (row, column kernel.Value) {
-				at := j.Unravel(t.stepWidth/8, 8*t.slice)
-				return at[0].Add(step.Mod(t.steps).Mul(t.stepWidth / 8)), at[1].Add(t.ownSlice.Mul(8 * t.slice))
+				at := j.Unravel(t.stepWidth/8, t.slice/side, 8*side)
+				return at[0].Add(step.Mod(t.steps).Mul(t.stepWidth / 8)), t.dealt(at[1]).Mul(8 * side).Add(at[2]).Add(t.ownSlice.Mul(8 * t.slice))
 			})
 		})
 	}
@@ -64,7 +64,9 @@ func (t *gpuBackwardTask) run(c gpuChunk, group, part kernel.Value) {
 	state := func(in *kernel.PipelineInput, step kernel.Value) kernel.Matrix {
 		return unblocked(in.At(step), t.stepWidth, t.slice)
 	}
-	t.square = loop.Matrix(t.operand, t.chunk, t.chunk)
+	for range t.gradientTerms() {
+		t.square = append(t.square, loop.Matrix(t.operand, t.chunk, t.chunk))
+	}
 	for _, sums := range []*kernel.Matrix{&t.fdw, &t.ede, &t.da, &t.dDt, &t.dOwnDt} {
 		*sums = loop.Matrix(t.dtype, 2, t.chunk)
 	}
@@ -73,7 +75,11 @@ func (t *gpuBackwardTask) run(c gpuChunk, group, part kernel.Value) {
 	if t.in.perHead() {
 		own = t.newHeadKeys(loop, c, head, keysB, keysC)
 	}
-	loop.Start(3)
+	if 2*t.bands() == residentSubgroups {
+		loop.Start(3)
+	} else {
+		loop.Start(1) // other tasks on the processor hide the wait
+	}
 
 	if own == nil {
 		t.b, t.c, t.allDS = keysB.At(k.Int(0)), keysC.At(k.Int(0)), t.square
@@ -86,7 +92,7 @@ func (t *gpuBackwardTask) run(c gpuChunk, group, part kernel.Value) {
 		}
 		t.throughMixer(d, t.product(dy.At(step), x.At(step).T()))
 		if t.dBiases != nil {
-			t.dS.Store(t.own(t.allDS))
+			t.share(t.dS, t.allDS)
 		}
 		if dStates != nil {
 			t.throughState(t.dB, t.product(x.At(step), state(dStates, step)), t.fdw, t.b, d, rowW, rowF)
@@ -122,7 +128,7 @@ func (t *gpuBackwardTask) run(c gpuChunk, group, part kernel.Value) {
 	if own != nil {
 		t.dB, t.dC = own.ofGroup[0], own.ofGroup[1]
 	} else {
-		t.dS.Store(t.own(t.allDS))
+		t.share(t.dS, t.allDS)
 		k.Barrier()
 		t.completeKeyGradients()
 	}
@@ -135,14 +141,34 @@ func (t *gpuBackwardTask) sliceOf(keys kernel.Matrix) kernel.Matrix {
 	return keys.Slice(0, t.ownSlice.Mul(t.slice), t.chunk, t.slice)
 }
 
+// dealt returns which block of 16 of the slice's columns the task holds at a place. If
+// some turn, the two halves take blocks in turn, so that they have as much to do.
+func (t *gpuBackwardTask) dealt(place kernel.Value) kernel.Value {
+	if t.in.angle == nil {
+		return place
+	}
+	at := place.Unravel(2, t.slice/2/side)
+	return at[1].Mul(2).Add(at[0])
+}
+
+// ownColumn returns where in the slice one of the subgroup's blocks begins.
+func (t *gpuBackwardTask) ownColumn(block int) kernel.Value {
+	return t.dealt(t.half.Mul(t.slice / 2 / side).Add(block)).Mul(side)
+}
+
 // storeKeyGradient stores dB or dC, if it is wanted: as a partial sum, unless the task had all the heads.
 func (t *gpuBackwardTask) storeKeyGradient(grad *kernel.Tile, whole, partial *kernel.Buffer, c gpuChunk, group kernel.Value) {
 	if whole == nil {
 		return
 	}
 	alone := t.k.Param(t.parts - 1).Equal(0)
-	t.k.If(alone, func() { grad.Store(t.own(t.sliceOf(t.rows(whole, c, group, t.paddedSize)))) })
-	t.k.If(alone.Not(), func() { grad.Store(t.own(t.sliceOf(partial.Plane(t.inTemp(partial, t.number))))) })
+	store := func(to kernel.Matrix) {
+		for n := range t.slice / 2 / side {
+			grad.Slice(0, n*side, side, side).Store(t.sliceOf(to).Slice(t.top, t.ownColumn(n), side, side))
+		}
+	}
+	t.k.If(alone, func() { store(t.rows(whole, c, group, t.paddedSize)) })
+	t.k.If(alone.Not(), func() { store(partial.Plane(t.inTemp(partial, t.number))) })
 }
 
 // beginKeys finds S, and clears the sums over the heads that share B and C.
@@ -152,11 +178,20 @@ func (t *gpuBackwardTask) beginKeys() {
 
 // completeKeyGradients adds to dB and dC what reaches them by way of S.
 func (t *gpuBackwardTask) completeKeyGradients() {
-	if t.grad.b != nil {
-		t.multiply(t.dB, t.allDS.T(), t.c)
+	for _, dS := range t.allDS {
+		if t.grad.b != nil {
+			t.multiply(t.dB, dS.T(), t.c)
+		}
+		if t.grad.c != nil {
+			t.multiply(t.dC, dS, t.b)
+		}
 	}
-	if t.grad.c != nil {
-		t.multiply(t.dC, t.allDS, t.b)
+}
+
+// share stores the subgroup's part of a factor that others need.
+func (t *gpuBackwardTask) share(part *kernel.Tile, terms []kernel.Matrix) {
+	for i, term := range termsOf(part, t.operand, len(terms)) {
+		term.Store(t.own(terms[i]))
 	}
 }
 
@@ -212,7 +247,7 @@ func (t *gpuBackwardTask) throughMixer(d gpuDecays, dM *kernel.Tile) {
 	})
 	if t.needsR() {
 		dM.Set(func(e kernel.Element) kernel.Value { return dM.At(e).Mul(t.s.At(e)) })
-		dM.Store(t.own(t.square))
+		t.share(dM, t.square)
 	}
 }
 
@@ -279,7 +314,9 @@ func (t *gpuBackwardTask) sumSpans(d gpuDecays) {
 		_, j := t.tokens(e)
 		return t.bothHalves(t.fdw, j)
 	})
-	t.multiply(r, ones.Plane(), t.square)
+	for _, term := range t.square {
+		t.multiply(r, ones.Plane(), term)
+	}
 	r.SumRows(func(e kernel.Element, total kernel.Value) kernel.Value {
 		i, j := t.tokens(e)
 		return i.Equal(j).Select(r.At(e), total)
@@ -306,14 +343,14 @@ func (t *gpuBackwardTask) sumOfRow(m kernel.Matrix, row kernel.Value) kernel.Val
 	return total
 }
 
-// storeColumn stores a chunk of one head of a [B, T, H] output, unless that is nil.
-func (t *gpuBackwardTask) storeColumn(to *kernel.Buffer, sums kernel.Matrix, c gpuChunk, head kernel.Value) {
+// storeColumn stores what a piece of a head adds to a chunk of a [B, T, H] gradient, unless that is nil.
+func (t *gpuBackwardTask) storeColumn(to *kernel.Buffer, sums kernel.Matrix, c gpuChunk, piece kernel.Value) {
 	if to == nil {
 		return
 	}
 	k := t.k
 	k.If(t.subgroup.Less(t.chunk/k.Lanes()), func() {
 		i := t.subgroup.Min(t.chunk/k.Lanes() - 1).Mul(k.Lanes()).Add(k.Lane())
-		t.column(to, c, head).Store(t.bothHalves(sums, i), i, k.Int(0))
+		to.Store(t.bothHalves(sums, i), c.number, piece, i)
 	})
 }

@@ -16,9 +16,10 @@ const (
 	rowW
 	rowDt
 	// The running sum of a is held in two parts. The coarse one is exact, so that
-	// nothing cancels in a difference of two sums.
+	// nothing cancels in a difference of two sums. Where 16 bits would not show
+	// that, the coarse one is the whole sum instead, as a logarithm to base 2.
 	rowCoarse
-	rowFine  // not where 16 bits would hide the difference
+	rowFine
 	rowOwnDt // only if there is one
 )
 
@@ -81,20 +82,13 @@ func (p *gpuPlan) decaysOfHead(logDecay, dt, ownDt func(n int) kernel.Value) [][
 		sum, f := coarse[n].Add(fine[n]), decayOf(allCoarse.Sub(coarse[n]).Add(allFine.Sub(fine[n])))
 		rows[n] = [...]kernel.Value{rowE: decayOf(sum), rowF: f, rowW: f.Mul(dt(n)), rowDt: dt(n), rowCoarse: coarse[n], rowFine: fine[n], rowOwnDt: {}}
 		if p.onTensorCores() {
-			rows[n][rowCoarse] = sum
+			rows[n][rowCoarse] = sum.Mul(math.Log2E)
 		}
 		if ownDt != nil {
 			rows[n][rowOwnDt] = ownDt(n)
 		}
 	}
 	return rows
-}
-
-// column returns a chunk of one head of a [B, T, H] buffer, filled with zeros.
-func (p *gpuPlan) column(b *kernel.Buffer, c gpuChunk, head kernel.Value) kernel.Matrix {
-	return b.Matrix(p.chunk, 1, func(i, _ kernel.Value) kernel.Index {
-		return kernel.Index{c.sequence, c.start.Add(i), head}
-	}).Clip(c.tokens, 1)
 }
 
 // runningSums replaces the lanes of consecutive vectors with their running
@@ -127,9 +121,14 @@ func (d gpuDecays) whole() kernel.Value { return d.at(rowE, d.k.Int(d.chunk-1)) 
 
 // lambda returns Λ[i,j].
 func (d gpuDecays) lambda(i, j kernel.Value) kernel.Value {
+	return j.LessEqual(i).Select(d.between(i, j), 0)
+}
+
+// between is lambda for j <= i.
+func (d gpuDecays) between(i, j kernel.Value) kernel.Value {
 	gap := d.at(rowCoarse, i).Sub(d.at(rowCoarse, j))
 	if d.onTensorCores() {
-		return j.LessEqual(i).Select(gap.RoughExp(), 0)
+		return gap.RoughExp2()
 	}
-	return j.LessEqual(i).Select(decayOf(gap.Add(d.at(rowFine, i).Sub(d.at(rowFine, j)))), 0)
+	return decayOf(gap.Add(d.at(rowFine, i).Sub(d.at(rowFine, j))))
 }

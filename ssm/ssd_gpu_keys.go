@@ -19,19 +19,19 @@ func (p *gpuPlan) headKeysBytes(operand kernel.DType, chunk int) int {
 		kernel.SharedSize(p.dtype, 1, chunk/p.rank, p.paddedSize/2) + (2+2*chunk/side)*kernel.SharedSize(p.dtype, 1, p.rank, p.paddedSize)
 }
 
-// gpuRotation makes a task's columns of the keys, in blocks.
+// gpuRotation makes a task's columns of the keys, in blocks of 16.
 type gpuRotation struct {
 	*gpuPlan
-	columns int                   // of a block
-	first   kernel.Value          // the task's first column
-	angles  *kernel.PipelineInput // nil if nothing turns
-	width   int                   // the most pairs that turn in a task's columns, in whole blocks
+	first  kernel.Value          // the task's first column
+	angles *kernel.PipelineInput // nil if nothing turns
+	width  int                   // the most pairs that turn in a task's columns, in whole blocks
 }
 
-func (p *gpuPlan) newRotation(loop *kernel.Pipeline, first kernel.Value, all, columns int, at func(step kernel.Value) (c gpuChunk, head kernel.Value)) gpuRotation {
-	r := gpuRotation{gpuPlan: p, columns: columns, first: first}
+// newRotation is for a task that makes so many columns, some together. The last of those may turn by zero.
+func (p *gpuPlan) newRotation(loop *kernel.Pipeline, first kernel.Value, columns, together int, at func(step kernel.Value) (c gpuChunk, head kernel.Value)) gpuRotation {
+	r := gpuRotation{gpuPlan: p, first: first}
 	if p.in.angle != nil {
-		r.width = min(ceilDiv(2*p.in.angle.Dim(3), columns)*columns, all) / 2
+		r.width = min(ceilDiv(2*p.in.angle.Dim(3), together)*together, columns) / 2
 		r.angles = loop.EarlyInput(p.dtype, func(step kernel.Value) kernel.Matrix {
 			c, head := at(step)
 			return r.anglesIn(p.in.angle, c, head)
@@ -53,12 +53,11 @@ func (p *gpuPlan) bias(b *kernel.Buffer, head kernel.Value) kernel.Matrix {
 	return b.Plane(head).Clip(p.rank, p.size).Slice(0, 0, p.rank, p.paddedSize)
 }
 
-// ifTurning runs body if any pair turns in the block of the task's columns from left on.
-// It is given the number of the first.
+// ifTurning runs body if the block of the task's columns from left on has angles.
+// It is given the number of the first pair.
 func (r gpuRotation) ifTurning(left kernel.Value, body func(firstPair kernel.Value)) {
 	if r.angles != nil {
-		turns := left.Less(2 * r.width).And(left.Add(r.first).Less(2 * r.in.angle.Dim(3)))
-		r.k.If(turns, func() { body(left.Div(2).Min(r.width - r.columns/2)) })
+		r.k.If(left.Less(2*r.width), func() { body(left.Div(2).Min(r.width - side/2)) })
 	}
 }
 
@@ -83,20 +82,20 @@ func (p *gpuPlan) addExactly(sum *kernel.Tile, m kernel.Matrix) *kernel.Tile {
 // gpuKeys is a chunk of B or C. The head's may take the place of the group's.
 type gpuKeys struct{ ofGroup, bias, ofHead kernel.Matrix }
 
-// makeBlock makes a block of each of the keys. It returns the cosine and the
-// sine of each pair's angle, side by side, if any turns.
-func (r gpuRotation) makeBlock(step, top, left kernel.Value, rows int, all ...gpuKeys) (turns *kernel.Tile) {
+// makeBlock makes a block of each of the keys, and puts it at a place among the head's
+// columns. It returns the cosine and the sine of each pair's angle, side by side, if any turns.
+func (r gpuRotation) makeBlock(step, top, left, place kernel.Value, rows int, all ...gpuKeys) (turns *kernel.Tile) {
 	var tiles []*kernel.Tile
 	for _, keys := range all {
-		tile := r.k.NewTile(r.dtype, rows, r.columns)
+		tile := r.k.NewTile(r.dtype, rows, side)
 		tile.Set(func(e kernel.Element) kernel.Value { return keys.bias.Load(e.Row.Mod(r.rank), e.Column.Add(left)) })
-		tiles = append(tiles, r.addExactly(tile, keys.ofGroup.Slice(top, left, rows, r.columns)))
+		tiles = append(tiles, r.addExactly(tile, keys.ofGroup.Slice(top, left, rows, side)))
 	}
 	sinCosPi := kernel.Value.SinCosPi
 	if r.onTensorCores() {
 		sinCosPi = kernel.Value.RoughSinCosPi
 	}
-	turns = r.k.NewTile(r.dtype, rows, r.columns)
+	turns = r.k.NewTile(r.dtype, rows, side)
 	r.ifTurning(left, func(firstPair kernel.Value) {
 		turns.EachPair(func(first, second kernel.Element) {
 			sin, cos := sinCosPi(r.angles.At(step).Load(first.Row.Add(top).Div(r.rank), first.Column.Div(2).Add(firstPair)))
@@ -108,7 +107,7 @@ func (r gpuRotation) makeBlock(step, top, left kernel.Value, rows int, all ...gp
 		})
 	})
 	for i, keys := range all {
-		tiles[i].Store(keys.ofHead.Slice(top, left, rows, r.columns))
+		tiles[i].Store(keys.ofHead.Slice(top, place, rows, side))
 	}
 	return turns
 }
@@ -137,7 +136,10 @@ func (t *gpuScanTask) makeKeysInPlace(loop *kernel.Pipeline, chunk func(step ker
 		rounds := func(from, to int) {
 			k.For(from, to, func(round kernel.Value) {
 				block := round.Mul(subgroups).Add(t.subgroup)
-				k.If(block.Less(blocks), func() { r.makeBlock(step, k.Int(0), block.Min(blocks-1).Mul(side), t.chunk, all...) })
+				k.If(block.Less(blocks), func() {
+					left := block.Min(blocks - 1).Mul(side)
+					r.makeBlock(step, k.Int(0), left, left, t.chunk, all...)
+				})
 			})
 		}
 		turning := ceilDiv(2*r.width, subgroups*side) // the later rounds need no code for it

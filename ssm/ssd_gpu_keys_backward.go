@@ -11,8 +11,7 @@ import (
 type gpuHeadKeys struct {
 	task     *gpuBackwardTask
 	rotation gpuRotation
-	left     kernel.Value
-	turns    *kernel.Tile    // of the current head
+	turns    []*kernel.Tile  // of each block of the current head
 	ofGroup  [2]*kernel.Tile // dB and dC, summed over the task's heads
 	ofBiases kernel.Matrix   // [bands·2·R, N]
 }
@@ -20,15 +19,18 @@ type gpuHeadKeys struct {
 func (t *gpuBackwardTask) newHeadKeys(loop *kernel.Pipeline, c gpuChunk, head func(step kernel.Value) kernel.Value, groupB, groupC *kernel.PipelineInput) *gpuHeadKeys {
 	at := func(step kernel.Value) (gpuChunk, kernel.Value) { return c, head(step) }
 	h := &gpuHeadKeys{
-		task: t, rotation: t.newRotation(loop, t.ownSlice.Mul(t.slice), t.slice, t.slice/2, at),
-		left: t.half.Mul(t.slice / 2), ofGroup: [2]*kernel.Tile{t.newTile(t.slice), t.newTile(t.slice)},
+		task: t, rotation: t.newRotation(loop, t.ownSlice.Mul(t.slice), t.slice, 2*side, at),
+		ofGroup:  [2]*kernel.Tile{t.newTile(t.slice), t.newTile(t.slice)},
 		ofBiases: loop.Matrix(t.dtype, t.bands()*2*t.rank, t.slice),
 	}
-	t.b, t.c, t.allDS = loop.Matrix(t.operand, t.chunk, t.slice), loop.Matrix(t.operand, t.chunk, t.slice), loop.Matrix(t.operand, t.chunk, t.chunk)
+	t.b, t.c, t.allDS = loop.Matrix(t.operand, t.chunk, t.slice), loop.Matrix(t.operand, t.chunk, t.slice), []kernel.Matrix{loop.Matrix(t.operand, t.chunk, t.chunk)}
 	biases := loop.EarlyInput(t.dtype, func(step kernel.Value) kernel.Matrix { return h.sliceOf(t.biases, head(step)) })
 	loop.Prepare = func(step kernel.Value) {
 		bias := func(i int) kernel.Matrix { return biases.At(step).Slice(i*t.rank, 0, t.rank, t.slice) }
-		h.turns = h.rotation.makeBlock(step, t.top, h.left, side, gpuKeys{groupB.At(step), bias(0), t.b}, gpuKeys{groupC.At(step), bias(1), t.c})
+		for n := range t.slice / 2 / side {
+			h.turns = append(h.turns, h.rotation.makeBlock(step, t.top, t.ownColumn(n), t.half.Mul(t.slice/2).Add(n*side), side,
+				gpuKeys{groupB.At(step), bias(0), t.b}, gpuKeys{groupC.At(step), bias(1), t.c}))
+		}
 	}
 	return h
 }
@@ -52,44 +54,46 @@ func (h *gpuHeadKeys) sliceOf(biases *kernel.Buffer, at ...kernel.Value) kernel.
 // passGradientsToGroup hands a head's dB and dC on to what its keys were made of.
 func (h *gpuHeadKeys) passGradientsToGroup(c gpuChunk, head kernel.Value) {
 	t := h.task
-	grads := [2]*kernel.Tile{t.dB, t.dC}
-	h.rotation.ifTurning(h.left, func(firstPair kernel.Value) {
-		keys := [2]*kernel.Tile{t.addExactly(t.newTile(t.slice), t.own(t.b)), t.addExactly(t.newTile(t.slice), t.own(t.c))}
-		var torques [2][]kernel.Value
-		h.turns.EachPair(func(first, second kernel.Element) {
-			torque := t.k.Const(t.dtype, 0)
-			for i, grad := range grads {
-				torque = addTorque(torque, keys[i].At(first), keys[i].At(second), grad.At(first), grad.At(second))
-				turnPair(grad, first, second, h.turns.At(second).Neg(), h.turns.At(first))
-			}
-			torques[first.HeldRow()] = append(torques[first.HeldRow()], torque)
+	for n := range h.turns {
+		h.rotation.ifTurning(t.ownColumn(n), func(firstPair kernel.Value) {
+			h.turnBack(n, h.rotation.anglesIn(t.grad.angle, c, head).Slice(0, firstPair, t.chunk/t.rank, side/2))
 		})
-		dAngle := h.rotation.anglesIn(t.grad.angle, c, head).Slice(0, firstPair, t.chunk/t.rank, t.slice/4)
-		for n, row := range h.turns.HeldRows() {
-			h.storeTorques(dAngle.Clip(t.chunk, t.slice/4), row.Add(t.top), torques[n])
-		}
-	})
-	for i, grad := range grads {
+	}
+	for i, grad := range [2]*kernel.Tile{t.dB, t.dC} {
 		h.ofGroup[i].Set(func(e kernel.Element) kernel.Value { return h.ofGroup[i].At(e).Add(grad.At(e)) })
 		grad.SumColumns(t.rank, func(sum, r, j kernel.Value) {
-			h.ofBiases.Store(sum, t.band.Mul(2).Add(i).Mul(t.rank).Add(r), j.Add(h.left))
+			h.ofBiases.Store(sum, t.band.Mul(2).Add(i).Mul(t.rank).Add(r), j.Add(t.half.Mul(t.slice/2)))
 		})
 	}
 }
 
-// storeTorques sums a lane's torques in one row over the rows of its token, and stores them.
-func (h *gpuHeadKeys) storeTorques(dAngle kernel.Matrix, row kernel.Value, torques []kernel.Value) {
+// turnBack turns a block of dB and dC back, and stores the gradient of its angles.
+func (h *gpuHeadKeys) turnBack(block int, dAngle kernel.Matrix) {
 	const rowLanes = 4 // so many share a row of a tile, and take its pairs in turn
-	t := h.task
-	sums := laneSums{k: t.k, apart: rowLanes, together: t.rank}
-	for _, torque := range torques {
-		sums.add(torque)
+	t, turns := h.task, h.turns[block]
+	var keys, grads []*kernel.Tile
+	for i, made := range [2]kernel.Matrix{t.b, t.c} {
+		keys = append(keys, t.addExactly(t.k.NewTile(t.dtype, side, side), t.own(made).Slice(0, block*side, side, side)))
+		grads = append(grads, [2]*kernel.Tile{t.dB, t.dC}[i].Slice(0, block*side, side, side))
 	}
-	for sums.count%t.rank != 0 {
-		sums.add(t.k.Const(t.dtype, 0))
-	}
-	for n, sum := range sums.finished() {
-		dAngle.Store(sum.Mul(math.Pi), row.Div(t.rank), t.k.Lane().And(rowLanes*t.rank-1).Add(n*rowLanes*t.rank))
+	overToken := laneSums{k: t.k, together: t.rank, apart: rowLanes}
+	turns.EachPair(func(first, second kernel.Element) {
+		torque := t.k.Const(t.dtype, 0)
+		for i, grad := range grads {
+			torque = addTorque(torque, keys[i].At(first), keys[i].At(second), grad.At(first), grad.At(second))
+			turnPair(grad, first, second, turns.At(second).Neg(), turns.At(first))
+		}
+		overToken.add(torque)
+	})
+	// A lane had a pair in each quarter of the block, and the rows of a token now have their sums in turn.
+	const quarters = 4
+	row := t.k.Lane().Div(rowLanes)
+	for n, sum := range overToken.finished() {
+		quarter := row.Mod(t.rank).Add(n * t.rank)
+		t.k.If(quarter.Less(quarters), func() {
+			token := row.Add(quarter.Mod(2).Mul(side / 2)).Add(t.top).Div(t.rank)
+			dAngle.Store(sum.Mul(math.Pi), token, quarter.Div(2).Mul(rowLanes).Add(t.k.Lane().Mod(rowLanes)))
+		})
 	}
 }
 
@@ -103,7 +107,10 @@ func (h *gpuHeadKeys) storeBiasGradients(c gpuChunk, head kernel.Value) {
 		}
 		return total
 	})
-	t.k.Copy(h.sliceOf(t.dBiases, c.number, head), sums.Plane())
+	inOrder := h.sliceOf(t.dBiases, c.number, head).Rearrange(2*t.rank, t.slice, func(i, j kernel.Value) (row, column kernel.Value) {
+		return i, t.dealt(j.Div(side)).Mul(side).Add(j.Mod(side))
+	})
+	t.k.Copy(inOrder, sums.Plane())
 }
 
 func (b *gpuBackward) addBiasGradients(wanted ssdOperands[kernel.Buffer]) {

@@ -10,12 +10,13 @@ type gpuScan struct {
 	values, keys, queries *kernel.Buffer
 	keyBias, queryBias    *kernel.Buffer
 	first                 *kernel.Buffer // nil for zeros
+	terms                 int            // of the weighted values that are written to the state
 	// Any of the results may be nil. States gets the one that enters each chunk.
 	out, last, states *kernel.Buffer
 }
 
 func (p *gpuPlan) forwardScan() gpuScan {
-	return gpuScan{direction: toLater, values: p.in.x, keys: p.in.b, queries: p.in.c, keyBias: p.in.bBias, queryBias: p.in.cBias, first: p.in.state}
+	return gpuScan{direction: toLater, values: p.in.x, keys: p.in.b, queries: p.in.c, keyBias: p.in.bBias, queryBias: p.in.cBias, first: p.in.state, terms: 1}
 }
 
 // scanTiling is how a scan deals heads to its tasks.
@@ -26,19 +27,38 @@ type scanTiling struct {
 
 func (t scanTiling) subgroups() int { return t.taskHeads * t.taskWidth / side }
 
-// tileScan gives a task enough of the state to pay for loading B and C and finding S.
+// tileScan gives a task enough of the state to pay for loading B and C and finding S. It
+// fills a processor alone if it has so much of one head, or if two would not fit.
 func (p *gpuPlan) tileScan() scanTiling {
-	t, wanted := scanTiling{taskHeads: 1, taskWidth: p.strip}, 4*side
+	const whole = residentSubgroups * side
+	t, room := p.tileScanWith(whole/2), p.k.SharedBytes()
+	if wide := p.tileScanWith(whole); p.scanBytes(wide) <= room && (wide.taskHeads == 1 || 2*p.scanBytes(t) > room) {
+		return wide
+	}
+	return t
+}
+
+func (p *gpuPlan) tileScanWith(columns int) scanTiling {
+	t := scanTiling{taskHeads: 1, taskWidth: p.strip}
 	if p.in.perHead() || !p.k.HasTensorCores() {
 		return t
 	}
-	if 2*p.strip <= wanted && p.strips%2 == 0 {
+	if 2*p.strip <= columns && p.strips%2 == 0 {
 		t.taskWidth *= 2
 	}
-	for t.taskWidth == p.width && 2*t.taskHeads*p.width <= wanted && p.headsPerGroup()%(2*t.taskHeads) == 0 {
+	for t.taskWidth == p.width && 2*t.taskHeads*p.width <= columns && p.headsPerGroup()%(2*t.taskHeads) == 0 {
 		t.taskHeads *= 2
 	}
 	return t
+}
+
+// scanBytes is about the shared memory that a task needs with two stages.
+func (p *gpuPlan) scanBytes(t scanTiling) int {
+	keys := 4 * p.paddedSize * p.operand.Size()
+	if p.prepared != nil {
+		keys = 4*wideTerms*p.paddedSize*kernel.BF16.Size() + 2*p.chunk*p.dtype.Size()
+	}
+	return p.chunk * (keys + t.taskHeads*((3*t.taskWidth+p.chunk)*p.operand.Size()+2*p.decays.Dim(2)*p.dtype.Size()))
 }
 
 // gpuScanTask has some heads' states, or a part of one. Each subgroup holds 16 rows
@@ -126,7 +146,7 @@ func (t *gpuScanTask) run(segment kernel.Value, decay *kernel.Var) {
 	k, time := t.k, t.time()
 	most := time.chunks.Sub(k.Param(t.chunks - t.segments.chunks)).Max(1) // written so, it has no small bound to change the code
 	scratch, first := 0, segment.Mul(most)
-	if !t.onTensorCores() {
+	if !k.HasTensorCores() || t.dtype == kernel.F64 {
 		scratch = kernel.SharedSize(t.dtype, t.subgroups(), 1, kernel.TileScratch) + 64
 	}
 	loop := k.NewPipeline(time.chunks.Sub(first).Min(most), scratch)
@@ -136,19 +156,25 @@ func (t *gpuScanTask) run(segment kernel.Value, decay *kernel.Var) {
 		}
 		return time.chunkOf(t.sequence, below(step, time.chunks))
 	}
+	group := t.firstHead.Div(t.headsPerGroup())
 	ofGroup := func(b *kernel.Buffer) *kernel.PipelineInput {
-		return loop.Input(t.operand, func(step kernel.Value) kernel.Matrix {
-			return t.rows(t.factor(b), chunk(step), t.firstHead.Div(t.headsPerGroup()), t.paddedSize)
-		})
+		keys, columns := t.factor(b), t.paddedSize
+		if t.prepared != nil {
+			keys, columns = t.prepared.terms[b], wideTerms*t.paddedSize
+		}
+		return loop.Input(keys.DType(), func(step kernel.Value) kernel.Matrix { return t.rows(keys, chunk(step), group, columns) })
 	}
 	decays := loop.Input(t.dtype, func(step kernel.Value) kernel.Matrix {
 		return t.decays.Reshape(t.allChunks(), t.heads/t.taskHeads, t.taskHeads*t.decays.Dim(2), t.chunk).Plane(chunk(step).number, t.firstHead.Div(t.taskHeads))
 	})
 	values := loop.Input(t.operand, func(step kernel.Value) kernel.Matrix { return t.columns(t.factor(t.values), chunk(step)) })
 	keys := ofGroup(t.keys)
-	var queries *kernel.PipelineInput
+	var queries, scores *kernel.PipelineInput
 	if t.out != nil {
 		queries, t.m = ofGroup(t.queries), loop.Matrix(t.operand, t.taskHeads*t.chunk, t.chunk)
+	}
+	if t.out != nil && t.prepared != nil {
+		scores = loop.Input(t.dtype, func(step kernel.Value) kernel.Matrix { return t.prepared.scores.Plane(chunk(step).number, group) })
 	}
 	// A subgroup's own part of a row of y is too short to store well.
 	gathers := t.out != nil && t.onTensorCores()
@@ -182,6 +208,10 @@ func (t *gpuScanTask) run(segment kernel.Value, decay *kernel.Var) {
 			t.advance(d, ownValues, keys.At(step))
 			return
 		}
-		t.readOut(decays.At(step), ownValues, keys.At(step), queries.At(step)).Store(t.ownColumns(result(step)))
+		var s kernel.Matrix
+		if scores != nil {
+			s = scores.At(step)
+		}
+		t.readOut(decays.At(step), ownValues, keys.At(step), queries.At(step), s).Store(t.ownColumns(result(step)))
 	}, finish)
 }

@@ -15,8 +15,8 @@ func (t *gpuScanTask) inTeams() bool {
 	return t.k.HasTeams() && t.chunk == kernel.TeamSubgroups*side && t.subgroups()%kernel.TeamSubgroups == 0
 }
 
-// readOut advances the state, and returns the subgroup's rows of yᵀ.
-func (t *gpuScanTask) readOut(decays, valuesT, keys, queries kernel.Matrix) *kernel.Tile {
+// readOut advances the state, and returns the subgroup's rows of yᵀ. Scores is S, if it was prepared.
+func (t *gpuScanTask) readOut(decays, valuesT, keys, queries, scores kernel.Matrix) *kernel.Tile {
 	d, b, c := t.decaysOf(decays, t.ownHead), keys, queries
 	if t.direction == toEarlier {
 		b, c = c, b
@@ -24,10 +24,14 @@ func (t *gpuScanTask) readOut(decays, valuesT, keys, queries kernel.Matrix) *ker
 	if t.inTeams() {
 		t.buildMixerInBands(decays, b, c)
 	} else {
-		t.buildMixerInQuarters(decays, b, c)
+		t.buildMixerInQuarters(decays, b, c, scores)
 	}
 	y := t.k.NewTile(t.dtype, side, t.chunk)
-	y.AddTeamProduct(t.h, queries.T())
+	if t.prepared != nil {
+		t.readPreparedKeys(y, queries)
+	} else {
+		y.AddTeamProduct(t.h, queries.T())
+	}
 	t.advance(d, valuesT, keys)
 	y.Set(func(e kernel.Element) kernel.Value { return y.At(e).Mul(d.at(t.reads, e.Column)) })
 	t.k.Barrier()
@@ -40,44 +44,61 @@ func (t *gpuScanTask) readOut(decays, valuesT, keys, queries kernel.Matrix) *ker
 }
 
 // buildMixerInQuarters deals out the three quarters of M that are not all zero.
-func (t *gpuScanTask) buildMixerInQuarters(decays, b, c kernel.Matrix) {
+func (t *gpuScanTask) buildMixerInQuarters(decays, b, c, scores kernel.Matrix) {
 	const quarters = 3
 	k, half := t.k, t.chunk/2
 	k.For(0, ceilDiv(quarters, t.subgroups()), func(round kernel.Value) {
 		quarter := round.Mul(t.subgroups()).Add(t.subgroup)
 		k.If(quarter.Less(quarters), func() {
+			var s *kernel.Tile
 			top, left := quarter.Min(1).Mul(half), quarter.Div(2).Min(1).Mul(half)
-			s := k.NewTile(t.dtype, half, half)
-			s.AddProduct(c.Slice(top, 0, half, t.paddedSize), b.Slice(left, 0, half, t.paddedSize).T())
-			t.storeMixers(decays, s, top, left)
+			if t.prepared != nil {
+				s = scores.Slice(top, left, half, half).Tile()
+			} else {
+				s = t.quarterOfScores(b, c, top, left)
+			}
+			t.storeMixers(decays, s, func(i kernel.Value) kernel.Value { return i.Add(top) }, left)
 		})
 	})
 }
 
-// buildMixerInBands gives each team some columns of M, and each of its subgroups 16 rows.
+func (p *gpuPlan) quarterOfScores(b, c kernel.Matrix, top, left kernel.Value) *kernel.Tile {
+	half := p.chunk / 2
+	s := p.k.NewTile(p.dtype, half, half)
+	s.AddProduct(c.Slice(top, 0, half, p.paddedSize), b.Slice(left, 0, half, p.paddedSize).T())
+	return s
+}
+
+// buildMixerInBands gives each team some columns of M, and each of its subgroups 8 rows
+// of each half. So all of them have as little to do in the quarter that is zero.
 func (t *gpuScanTask) buildMixerInBands(decays, b, c kernel.Matrix) {
 	teams := t.subgroups() / kernel.TeamSubgroups
 	place, columns := t.subgroup.Unravel(teams, kernel.TeamSubgroups), t.chunk/teams
-	top, left, s := place[1].Mul(side), place[0].Mul(columns), t.k.NewTile(t.dtype, side, columns)
-	s.AddTeamProduct(c.Slice(top, 0, side, t.paddedSize), b.Slice(left, 0, columns, t.paddedSize).T())
-	t.storeMixers(decays, s, top, left)
+	left, s := place[0].Mul(columns), t.k.NewTile(t.dtype, side, columns)
+	row := func(i kernel.Value) kernel.Value { return i.Div(8).Mul(t.chunk / 2).Add(place[1].Mul(8)).Add(i.Mod(8)) }
+	s.AddTeamProduct(takeRows(c, side, row), b.Slice(left, 0, columns, t.paddedSize).T())
+	t.storeMixers(decays, s, row, left)
+}
+
+func takeRows(m kernel.Matrix, count int, row func(i kernel.Value) kernel.Value) kernel.Matrix {
+	_, columns := m.Extents()
+	return m.Rearrange(count, columns, func(i, j kernel.Value) (_, _ kernel.Value) { return row(i), j })
 }
 
 // storeMixers makes a part of each head's M from that of S. It leaves out D, which it would round.
-func (t *gpuScanTask) storeMixers(decays kernel.Matrix, s *kernel.Tile, top, left kernel.Value) {
+func (t *gpuScanTask) storeMixers(decays kernel.Matrix, s *kernel.Tile, row func(i kernel.Value) kernel.Value, left kernel.Value) {
 	rows, columns := s.Extents()
 	for head := range t.taskHeads {
 		d, m := t.decaysOf(decays, t.k.Int(head)), t.k.NewTile(t.dtype, rows, columns)
 		m.Set(func(e kernel.Element) kernel.Value {
-			i, j := e.Row.Add(top), e.Column.Add(left)
-			dt, lambda := d.at(rowDt, j), d.lambda(i, j)
+			i, j := row(e.Row), e.Column.Add(left)
+			entry := j.LessEqual(i).Select(s.At(e).Mul(d.at(rowDt, j)).Mul(d.between(i, j)), 0)
 			if t.in.ownDt != nil {
-				same := sameToken(i, j, t.rank)
-				dt, lambda = same.Select(d.at(rowOwnDt, i), dt), same.Select(1, lambda)
+				entry = sameToken(i, j, t.rank).Select(s.At(e).Mul(d.at(rowOwnDt, i)), entry)
 			}
-			return s.At(e).Mul(dt).Mul(lambda)
+			return entry
 		})
-		m.Store(t.m.Slice(top.Add(head*t.chunk), left, rows, columns))
+		m.Store(takeRows(t.m.Slice(head*t.chunk, left, t.chunk, columns), rows, row))
 	}
 }
 
@@ -104,6 +125,12 @@ func (t *gpuScanTask) mix(y *kernel.Tile, valuesT kernel.Matrix) {
 func (t *gpuScanTask) advance(d gpuDecays, valuesT, keys kernel.Matrix) {
 	weighted, decay := valuesT.Tile(), d.whole()
 	weighted.Set(func(e kernel.Element) kernel.Value { return weighted.At(e).Mul(d.at(t.writes, e.Column)) })
+	if t.prepared != nil {
+		t.writePreparedKeys(decay, weighted, keys)
+		return
+	}
 	t.h.Set(func(e kernel.Element) kernel.Value { return t.h.At(e).Mul(decay) })
-	t.h.AddTeamProduct(weighted, keys)
+	for _, term := range termsOf(weighted, t.operand, t.terms) {
+		t.h.AddTeamProduct(term, keys)
+	}
 }

@@ -89,17 +89,22 @@ func TestSSDKernelsForGPUsProveTheirIndices(t *testing.T) {
 	}
 }
 
+func requireTensorCores(t *testing.T, d *kiln.Device) {
+	if dev, err := testdevices.Open(d.Name()); err != nil || !dev.Target().TensorCores {
+		t.Skip("the device has no tensor cores")
+	}
+}
+
 func TestSSDOnTensorCores(t *testing.T) {
 	cases := [][6]int{ // B, T, H, P, G, N
 		{1, 150, 2, 64, 1, 128}, // rows that are copied in whole pieces
 		{22, 3, 14, 8, 2, 8},    // two tasks to a group, with more heads than stages
 		{1, 70, 2, 136, 1, 136}, // strips and slices
 		{2, 580, 2, 32, 1, 64},  // two heads to a task, and segments
+		{1, 70, 2, 64, 1, 256},  // two teams to a task
 	}
 	tensortest.EachCase(t, cases, func(t *testing.T, d *kiln.Device, s [6]int) {
-		if dev, err := testdevices.Open(d.Name()); err != nil || !dev.Target().TensorCores {
-			t.Skip("the device has no tensor cores")
-		}
+		requireTensorCores(t, d)
 		if s != cases[0] {
 			tensortest.SkipIfCompilerIsSlow(t, d)
 		}
@@ -108,5 +113,37 @@ func TestSSDOnTensorCores(t *testing.T) {
 			p.in[scanLogDecay][i] = math.Inf(-1)
 		}
 		scanRunner{t, d, kiln.BF16}.check(p)
+		if s[3]%32 == 0 { // teams take these in f32 too
+			scanRunner{t, d, kiln.F32}.check(p)
+		}
+	})
+}
+
+// One rounding to bf16 of the terms of these sums would give errors of about 2^-9.3.
+func TestSSDOnTensorCoresKeepsTheGradientsOfItsStepsWide(t *testing.T) {
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		requireTensorCores(t, d)
+		tensortest.SkipIfCompilerIsSlow(t, d)
+		p, narrow := randomScan(1, 150, 2, 64, 1, 128), scanRunner{t, d, kiln.BF16}
+		for i := range p.in[scanLogDecay] {
+			p.in[scanLogDecay][i] *= 8 // so that little passes through the states, which are rounded
+		}
+		p.dState = nil
+		in := narrow.operands(p)
+		_, grads := kiln.VJP(func(steps []*kiln.Tensor) []*kiln.Tensor {
+			in[scanDt], in[scanLogDecay] = steps[0], steps[1]
+			y, _ := callSSD(in)
+			return []*kiln.Tensor{y}
+		}, []*kiln.Tensor{in[scanDt].Cast(kiln.F32), in[scanLogDecay].Cast(kiln.F32)}, []*kiln.Tensor{narrow.tensor(p.dy, p.shape(scanX))})
+		_, _, want := p.solve()
+		for n, operand := range []int{scanDt, scanLogDecay} {
+			var difference, whole float64
+			for i, got := range tensortest.Values(grads[n]) {
+				difference, whole = math.Hypot(difference, got-want[operand][i]), math.Hypot(whole, want[operand][i])
+			}
+			if !(difference <= 0x1p-10*whole) {
+				t.Errorf("d%s has a relative error of %.2g", scanOperandNames[operand], difference/whole)
+			}
+		}
 	})
 }
