@@ -7,6 +7,8 @@ over the norm of the exact result.
 """
 
 import argparse
+import gc
+import math
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -22,6 +24,7 @@ from mamba_ssm.modules import mamba2, mamba3, mamba_simple
 from mamba_ssm.ops.triton.ssd_combined import mamba_chunk_scan_combined
 from safetensors.torch import load_file, save_file
 from torch import Tensor
+from triton.runtime import Autotuner
 
 Tensors = dict[str, Tensor]
 Forward = Callable[[Tensors], Tensor]  # of the weights and the input "u"
@@ -48,12 +51,15 @@ def scan(heads: int = 32, width: int = 64, state: int = 128) -> Case:
     )
 
 
-def block(official: type[torch.nn.Module], width: int, define: Callable[[Tensors, Tensor], Tensor]) -> Case:
+def block(
+    official: Callable[[int], torch.nn.Module], width: int, define: Callable[[Tensors, Tensor], Tensor]
+) -> Case:
     module = official(width).cuda()
 
-    @torch.autocast("cuda", torch.bfloat16)
     def forward(t: Tensors) -> Tensor:
-        y: Tensor = torch.func.functional_call(module, {name: t[name] for name in t if name != "u"}, t["u"])
+        weights = {name: t[name] for name in t if name != "u"}
+        with torch.autocast("cuda", torch.bfloat16):
+            y: Tensor = torch.func.functional_call(module, weights, t["u"])
         return y
 
     return {**module.state_dict(), "u": normal(BATCH, LENGTH, width)}, forward, lambda t: define(t, t["u"])
@@ -65,10 +71,21 @@ CASES: dict[str, Callable[[], Case]] = {
         mamba_simple.Mamba, 768, partial(torch_recurrent.mamba1, tuning=torch_mamba.Tuning(64, True))
     ),
     "mamba2": lambda: block(
-        mamba2.Mamba2, 768, partial(torch_mamba.block, tuning=torch_mamba.Tuning(64, True))
+        partial(mamba2.Mamba2, use_mem_eff_path=mamba2.causal_conv1d_fn is not None),
+        768,
+        partial(torch_mamba.block, tuning=torch_mamba.Tuning(64, True)),
     ),
     "mamba3": lambda: block(mamba3.Mamba3, 1024, partial(torch_mamba3.block, chunk=64, softplus=True)),
 }
+
+
+def skip_tuning() -> None:
+    """Leaves each Triton kernel its smallest tiles. Compiling all the others would take minutes."""
+    for kernel in gc.get_objects():
+        if type(kernel) is Autotuner:
+            kernel.configs = [
+                min(kernel.configs, key=lambda c: (math.prod(c.kwargs.values()), abs(c.num_warps - 4)))
+            ]
 
 
 def results(forward: Forward, values: Tensors, dy: Tensor) -> Tensors:
@@ -82,9 +99,13 @@ def compare(case: str, program: Path, file: Path) -> None:
     values, official, definition = CASES[case]()
     dy = normal(values["u"].shape)
     save_file({**values, "dy": dy}, file)
-    subprocess.run([program, case, file], check=True)
-    sides = load_file(file, "cuda"), results(official, values, dy)
-    for name, exact in results(definition, {n: t.double() for n, t in values.items()}, dy.double()).items():
+    with subprocess.Popen([program, case, file]) as kiln:  # both sides compile at once
+        peer = results(official, values, dy)
+        wanted = results(definition, {n: t.double() for n, t in values.items()}, dy.double())
+    if kiln.returncode:
+        raise subprocess.CalledProcessError(kiln.returncode, program)
+    sides = load_file(file, "cuda"), peer
+    for name, exact in wanted.items():
         ours, theirs = (float((side[name] - exact).norm() / exact.norm()) for side in sides)
         row(
             case,
@@ -103,6 +124,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=CASES)
     options = parser.parse_args()
     torch.manual_seed(0)
+    skip_tuning()
     with tempfile.TemporaryDirectory() as folder:
         program = (options.program or Path(folder, "accuracy")).resolve()
         if not options.program:
