@@ -87,12 +87,12 @@ func TestClassifierMatchesTransformers(t *testing.T) {
 		}
 		tensortest.Close(t, "the probabilities", kiln.FromSlice(got, 9, 3), want["logits"].Softmax(1).Tile(5, 1).Slice(0, 0, 9), tolerance)
 
-		_, err = c.Classify(t.Context(), image.NewGray(image.Rect(0, 0, 1, 1<<20)), image.NewGray(image.Rect(0, 0, 1, 1)))
+		_, err = c.Classify(t.Context(), image.NewGray(image.Rect(0, 0, 1, 1<<16)), image.NewGray(image.Rect(0, 0, 1, 1)))
 		golden.Must(t, err)
 		_, err = c.Classify(t.Context(), pictures[0], &image.Gray{})
 		golden.Fails(t, err, "picture 1 has no pixels")
 		_, err = c.Classify(t.Context(), image.White) // which is endless
-		golden.Fails(t, err, "picture 0", "more than")
+		golden.Fails(t, err, "picture 0", "at most 65536 along a side")
 	}
 
 	c, err := models.LoadImageClassifier(t.Context(), edited(t, basicResNet, [3]string{"config.json", "{", `{"problem_type": "multi_label_classification",`}), models.LoadOptions{})
