@@ -196,7 +196,7 @@ def parse_options() -> argparse.Namespace:
 
 def works_of(options: argparse.Namespace) -> Iterator[Work]:
     for text in options.cases:
-        case, sizes, dtype, *_ = *text.split(":"), "", ""
+        case, sizes, dtype, *_ = f"{text}::".split(":")
         shapes = [integers(sizes)] if sizes else STANDARD_SHAPES[options.device].get(case, [])
         yield from (Work(case, shape, dtype or options.dtype) for shape in shapes)
 
