@@ -49,9 +49,9 @@ func newProgram(t *trace) *program {
 		if s == (source{}) {
 			p.constants[leaf], err = plan.Move(t.graph.Device, t.graph.Memory[leaf])
 			must(err)
-			if p.constants[leaf] != t.graph.Memory[leaf] {
-				p.bytes += p.constants[leaf].Size
-			}
+		}
+		if n := t.graph.Leaves[leaf]; s.variable == nil && p.isCopied(leaf) {
+			p.bytes += graph.Size(n.Shape) * n.DType.Size()
 		}
 		if s.variable == nil {
 			continue
@@ -67,6 +67,15 @@ func newProgram(t *trace) *program {
 	must(err)
 	p.bytes += p.plan.Bytes
 	return p
+}
+
+// isCopied reports whether a leaf lies on another device, so that the program keeps a copy of it.
+func (p *program) isCopied(leaf int) bool {
+	g := &p.trace.graph
+	if m := g.Memory[leaf]; m != nil {
+		return m.Remote != g.Device.Remote()
+	}
+	return deviceOf(g.Leaves[leaf]).Remote() != g.Device.Remote()
 }
 
 // run appends the results of a call to out.
