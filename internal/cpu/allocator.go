@@ -14,10 +14,13 @@ const (
 	// stagger spaces the starts of blocks within a page, so that a kernel
 	// walking several in step does not crowd one set of the L1 cache.
 	stagger = 17 * cacheLine
+
+	// headroom spaces out collections, each of which takes as long as writing 40 MB.
+	headroom = 256 << 20
 )
 
 var (
-	large  = alloc.New(alloc.Source{Obtain: mapBlock, Budget: alloc.HostBudget})
+	large  = alloc.New(alloc.Source{Obtain: mapBlock, Budget: alloc.HostBudget, Headroom: headroom})
 	mapped int // how many blocks were ever mapped
 )
 
