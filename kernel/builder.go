@@ -75,6 +75,10 @@ func (k *Builder) Lanes() int { return k.lanes }
 // Registers returns how many vectors can be live at once at full speed.
 func (k *Builder) Registers() int { return k.target.Registers }
 
+// Workers returns how many threads a CPU has for a launch. It is for dividing
+// work in ways that change no result, since those must not depend on the threads.
+func (k *Builder) Workers() int { return max(k.target.Workers, 1) }
+
 // Check fails the op with the message wherever ok is false. The kernel runs
 // on regardless, and its results are discarded.
 func (k *Builder) Check(ok Value, message string) {

@@ -49,6 +49,13 @@ func (c *Cache[K, V]) Add(key K, value V, bytes int) V {
 	return value
 }
 
+// Clear forgets all keys.
+func (c *Cache[K, V]) Clear() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.recent.Purge()
+}
+
 // Remove forgets a key.
 func (c *Cache[K, V]) Remove(key K) {
 	c.mu.Lock()

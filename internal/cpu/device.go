@@ -6,6 +6,7 @@ package cpu
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"strings"
 	"sync"
 	"unsafe"
@@ -100,9 +101,16 @@ func Open(isa string) (device.Launcher, error) {
 }
 
 func (b *backend) Name() string                            { return "cpu:" + b.isa }
-func (b *backend) Target() ir.Target                       { return b.target }
 func (b *backend) Alloc(bytes int) (*device.Memory, error) { return allocate(bytes) }
 func (b *backend) Free(m *device.Memory)                   { free(m) }
+
+func (b *backend) Target() ir.Target {
+	t := b.target
+	if !t.GPU {
+		t.Workers = runtime.GOMAXPROCS(0)
+	}
+	return t
+}
 
 func (b *backend) Remote() device.Remote { return nil }
 

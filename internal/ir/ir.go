@@ -13,6 +13,7 @@ type Target struct {
 	VectorBytes int  // the width of a vector register; on a GPU, 4 bytes for each thread of a subgroup
 	Registers   int  // how many vectors can be live at once without spilling
 	DotPairs    bool // the op of that name is there and as fast as FMA, and so is ToPairs
+	Workers     int  // on a CPU: how many threads share a launch at present
 
 	GPU           bool
 	ThreadLanes   int     // on a GPU: how many lanes a thread may hold, a power of two

@@ -11,8 +11,9 @@ import (
 )
 
 type cacheKey struct {
-	device *graph.Device
-	graph  string
+	device  *graph.Device
+	graph   string
+	workers int // only for a step: a plan is right for any number, and finding it would slow every read
 }
 
 var (
@@ -23,6 +24,9 @@ var (
 
 // Made returns how many plans have been made.
 func Made() int64 { return planned.Load() }
+
+// Forget drops the cached plans, so that the next ones are made for the present number of threads.
+func Forget() { plans.Clear() }
 
 // Eval gives memory to pending nodes, and to those that should be kept with them.
 func Eval(dev *graph.Device, nodes []*graph.Node) error {
@@ -97,7 +101,7 @@ func (s *Snapshot) frame() (f Frame, err error) {
 		}
 		s.Memory[i] = leaf.Memory()
 	}
-	key := cacheKey{s.Device, s.Key()}
+	key := cacheKey{device: s.Device, graph: s.Key()}
 	p, ok := plans.Get(key)
 	if !ok {
 		if p, err = New(s, nil); err != nil {

@@ -27,11 +27,12 @@ type recipe struct {
 // lower gives the steps their programs, and returns roughly the bytes of those.
 func (b *builder) lower(steps []*step) (bytes int) {
 	byKey, ofStep := map[string]*recipe{}, make([]*recipe, len(steps))
+	target := b.device.Target()
 	var missing []*recipe
 	for i, st := range steps {
-		key, build := st.prepare(b.device.Target())
+		key, build := st.prepare(target)
 		if byKey[key] == nil {
-			r := &recipe{key: cacheKey{b.device, key}, name: st.name, build: build}
+			r := &recipe{key: cacheKey{b.device, key, target.Workers}, name: st.name, build: build}
 			if r.program, _ = programs.Get(r.key); r.program == nil {
 				missing = append(missing, r)
 			}

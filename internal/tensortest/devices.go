@@ -11,6 +11,7 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/device"
+	"github.com/kiln/kiln/internal/plan"
 	"github.com/kiln/kiln/internal/testdevices"
 )
 
@@ -145,6 +146,7 @@ func AtThreadCounts(d *kiln.Device, counts []int, test func(threads int)) {
 	for _, threads := range counts {
 		if onHost {
 			runtime.GOMAXPROCS(threads)
+			plan.Forget()
 		}
 		test(threads)
 	}

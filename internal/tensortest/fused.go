@@ -48,7 +48,7 @@ func KeepsItsBits(t testing.TB, d *kiln.Device, f Function, inputs ...*kiln.Tens
 	}
 	same("among other ops", func(in []*kiln.Tensor) []*kiln.Tensor { return disguised(f(disguised(in))) })
 
-	AtThreadCounts(d, []int{1, 5}, func(threads int) { same(fmt.Sprintf("on %d threads", threads), f) })
+	AtThreadCounts(d, []int{1, 13}, func(threads int) { same(fmt.Sprintf("on %d threads", threads), f) })
 
 	for n, i := range floats {
 		alone := results(d, f, inputs, seeds, []int{i})[len(seeds)]
