@@ -15,7 +15,7 @@ const (
 	convBoxSteps   = 256
 	convLayerDepth = 640 // channels times taps
 	convBlockWidth = 256 // channels
-	convCPUTasks   = 16
+	convCPUTasks   = 16  // where their number decides the order of a sum
 	// Dilations and strides can make patches of any size, mostly of elements that are not used.
 	convPatchElements = 4 << 20
 )
@@ -54,15 +54,34 @@ func (c convolution) blocking(paired bool) convBlocking {
 	for i, a := range c.axes {
 		b.steps = append(b.steps, ceilDiv(c.to.extents[i], c.scale(a)))
 	}
-	room = max(room/ceilDiv(c.spread(), 2), lanes)
+	b.cutBoxes(max(room/ceilDiv(c.spread(), 2), lanes))
+	return b
+}
+
+// cutBoxes makes boxes of about so many steps.
+func (b *convBlocking) cutBoxes(room int) {
 	b.box, b.boxes = slices.Repeat([]int{1}, len(b.steps)), slices.Clone(b.steps)
 	for b.cut = len(b.steps) - 1; ; b.cut-- {
 		b.box[b.cut] = evenBlock(b.steps[b.cut], room, 1)
 		b.boxes[b.cut] = ceilDiv(b.steps[b.cut], b.box[b.cut])
 		if room /= b.steps[b.cut]; room < 2 || b.cut == 0 {
-			return b
+			return
 		}
 	}
+}
+
+// leavesWorkersIdle reports whether so many equal tasks would waste over a fifth of the workers' time.
+func (c convolution) leavesWorkersIdle(tasks int) bool {
+	return 5*tasks < 4*roundUp(tasks, c.k.Workers())
+}
+
+// narrow halves the block of the result's channels, which changes no sum, and reports whether it could.
+func (b *convBlocking) narrow() bool {
+	if b.depthwise || b.toBlock <= b.stripWidth() {
+		return false
+	}
+	b.toBlock = roundUp(b.toBlock/2, b.stripWidth())
+	return true
 }
 
 // stripWidth is how many of the result's channels one pass over a patch serves.

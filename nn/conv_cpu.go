@@ -27,14 +27,20 @@ func (c convolution) imagesOnCPU() {
 		c.from.Buffer, c.from.channels, c.weights = c.from.Pairs(c.from.channelAxis()), ceilDiv(c.from.channels, 2), c.weights.Pairs(axis)
 	}
 	b := c.blocking(paired)
-	for !b.depthwise && b.toBlock > b.stripWidth() && volume(b.boxes)*b.groups*ceilDiv(b.to.channels, b.toBlock) < convCPUTasks/2 {
-		b.toBlock = roundUp(b.toBlock/2, b.stripWidth())
-	}
-	source, sums := b.patches()
-	if source.size()+sums.size() > convPatchElements {
+	if source, sums := b.patches(); source.size()+sums.size() > convPatchElements {
 		unpaired.imagesByElement()
 		return
 	}
+	for room := volume(b.box); b.leavesWorkersIdle(volume(b.grid())); {
+		if b.narrow() {
+			continue
+		}
+		if room /= 2; room < 2*convLanes {
+			break
+		}
+		b.cutBoxes(room)
+	}
+	source, sums := b.patches()
 	weights := b.packWeights()
 	k.Parallel(b.grid(), func(task kernel.Index) {
 		source, sums := source.allocated(b.dtype), sums.allocated(b.dtype)

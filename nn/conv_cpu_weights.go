@@ -16,16 +16,27 @@ func (c convolution) weightsOnCPU() {
 		}
 	}
 	b, taps := c.blocking(paired), volume(c.taps)
-	x, y := b.patches()
-	if x.size()+y.size()+b.fromBlock*taps*y.channels() > convPatchElements {
+	if x, y := b.patches(); x.size()+y.size()+b.fromBlock*taps*y.channels() > convPatchElements {
 		unpaired.weightsByElement()
 		return
 	}
-	blocks := []int{ceilDiv(b.groups, b.groupBlock), ceilDiv(b.to.channels, b.toBlock), ceilDiv(b.from.channels, b.fromBlock)}
+	blocks := func() []int {
+		return []int{ceilDiv(b.groups, b.groupBlock), ceilDiv(b.to.channels, b.toBlock), ceilDiv(b.from.channels, b.fromBlock)}
+	}
 	boxes := volume(b.boxes)
-	runs := max(min(convCPUTasks/volume(blocks), boxes/2), 1)
+	runs := max(min(convCPUTasks/volume(blocks()), boxes/2), 1)
+	for b.leavesWorkersIdle(runs * volume(blocks())) {
+		if b.narrow() {
+			continue
+		}
+		if b.depthwise || b.fromBlock <= convLanes {
+			break
+		}
+		b.fromBlock = roundUp(b.fromBlock/2, convLanes)
+	}
+	x, y := b.patches()
 	b.weightsInRuns(runs, func(store func(sum, run, row, column kernel.Value)) {
-		k.Parallel(append([]int{runs}, blocks...), func(task kernel.Index) {
+		k.Parallel(append([]int{runs}, blocks()...), func(task kernel.Index) {
 			run, x, y := task[0], x.allocated(b.dtype), y.allocated(b.dtype)
 			sums := k.Local(b.dtype, b.fromBlock*taps, y.channels())
 			b.clear(x)

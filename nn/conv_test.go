@@ -155,7 +155,7 @@ func TestConvMatchesLoops(t *testing.T) {
 func TestConvKeepsItsBits(t *testing.T) {
 	layered := convCase{[]int{1, 75, 4, 4}, []int{4, 75, 3, 3}, 1, 1, 1, 1, false, kiln.F32}
 	tensortest.EachDeviceAlone(t, func(t *testing.T, d *kiln.Device) {
-		for _, c := range tensortest.Scaled(d, []convCase{convCases[0], convCases[6], convCases[14], layered}, nil) {
+		for _, c := range tensortest.Scaled(d, []convCase{convCases[0], convCases[6], convCases[7], convCases[14], convCases[21], layered}, nil) {
 			in := c.inputs()
 			tensortest.KeepsItsBits(t, d, c.apply, in...)
 			in[0] = tensortest.OnHost(in[0]).To(d)

@@ -22,6 +22,9 @@ const (
 	winogradPlanes   = 16
 )
 
+// fewestWinogradTiles is the size of a block that is not cut further, since each reads all its filters.
+const fewestWinogradTiles = 24
+
 // suitsWinograd asks for enough channels and tiles to repay the transforms.
 func (c convolution) suitsWinograd() bool {
 	plain := func(a convAxis) bool { return a.taps == 3 && a.stride == 1 && a.dilation == 1 }
@@ -41,7 +44,10 @@ func (c convolution) withChannelsLast(launch func(convolution)) {
 		m.Buffer, m.channelsLast = k.Temp(m.DType(), append(slices.Clone(m.extents), m.channels)...), true
 	}
 	swap := func(from, to *kernel.Buffer, rows, columns int) {
-		const side = 256
+		side := 256
+		for side > winogradChannels && c.leavesWorkersIdle(to.Dim(0)*ceilDiv(rows, side)*ceilDiv(columns, side)) {
+			side /= 2
+		}
 		from, to = from.Reshape(from.Dim(0), columns, rows), to.Reshape(to.Dim(0), rows, columns)
 		k.Parallel([]int{to.Dim(0), ceilDiv(rows, side), ceilDiv(columns, side)}, func(task kernel.Index) {
 			c.inBlock(rows, side, task[1], func(rows convRange) {
@@ -67,7 +73,11 @@ func (c convolution) imagesByWinograd() {
 	}
 	k, w := c.k, winograd{convolution: c, tiles: []int{c.to.extents[0], ceilDiv(c.to.extents[1], 2), ceilDiv(c.to.extents[2], 2)}}
 	w.block = evenBlock(volume(w.tiles), winogradTiles, 1)
-	grid := []int{ceilDiv(volume(w.tiles), w.block), ceilDiv(c.to.channels, winogradChannels)}
+	strips := ceilDiv(c.to.channels, winogradChannels)
+	for w.block > fewestWinogradTiles && c.leavesWorkersIdle(strips*ceilDiv(volume(w.tiles), w.block)) {
+		w.block = evenBlock(volume(w.tiles), w.block-1, 1)
+	}
+	grid := []int{ceilDiv(volume(w.tiles), w.block), strips}
 	filters := w.filters(grid[0])
 	k.Parallel(grid, func(task kernel.Index) {
 		inputs, sums := w.planes(w.block), w.planes(w.block)

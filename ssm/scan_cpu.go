@@ -29,6 +29,10 @@ func (r *recurrence) launchOnCPU() {
 	}
 	length := ceilDiv(ceilDiv(r.steps, chunks), scanStrip) * scanStrip
 	chunks = ceilDiv(r.steps, length)
+	for band > scanNarrowestBand && r.batch*chunks*bands < k.Workers() { // unlike chunks, bands change no result
+		band /= 2
+		bands = ceilDiv(r.width, band)
+	}
 	eachBand := func(chunks int, body func(b, chunk, left kernel.Value, columns int)) {
 		k.Parallel([]int{r.batch, chunks, bands}, func(task kernel.Index) {
 			r.end = k.Int(r.steps)

@@ -74,8 +74,9 @@ func addParts(k *kernel.Builder, sum *kernel.Buffer, count int, part func(at ker
 
 func (op ssdOp) backwardOnCPU(k *kernel.Builder, in ssdOperands[kernel.Buffer], dy, dState *kernel.Buffer, wanted ssdOperands[kernel.Buffer]) {
 	// Some products have their lanes along the tokens, and need two vectors of them.
-	// With enough heads to a task, the partial sums below are usually smaller than x.
-	plan := op.planCPU(k, in, max(16, 2*k.Lanes()), max(4, 3*in.b.Dim(3)/in.x.Dim(3)))
+	// With enough heads to a task, the partial sums below are about as small as x.
+	const workers = 16 // those sums must be the same on any number
+	plan := op.planCPU(k, in, max(16, 2*k.Lanes()), workers, max(2, 3*in.b.Dim(3)/(2*in.x.Dim(3))))
 	// What several tasks contribute to is stored apart, and added up in order afterwards.
 	grad := wanted
 	inParts := func(sum *kernel.Buffer) *kernel.Buffer {

@@ -17,8 +17,8 @@ func (op ssdOp) Kernel(k *kernel.Builder, inputs, outputs []*kernel.Buffer) {
 		return
 	}
 	in.angle = op.anglesOfRows(k, in.angle)
-	const chunk, fewHeads = 16, 4 // short chunks keep M small, and cost nothing while states stay in the cache
-	op.planCPU(k, in, chunk, fewHeads).launch(k, in, func(t *ssdTask) {
+	const chunk = 16 // short chunks keep M small, and cost nothing while states stay in the cache
+	op.planCPU(k, in, chunk, k.Workers(), 1).launch(k, in, func(t *ssdTask) {
 		states := t.local(t.taskHeads, t.size, t.paddedWidth)
 		t.eachHead(k.Int(0), func(at ssdPlace) { t.loadState(matrixOf(states, at.own), in.state, at.head) })
 		k.For(0, t.chunks, func(number kernel.Value) {

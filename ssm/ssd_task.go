@@ -2,8 +2,8 @@ package ssm
 
 import "github.com/kiln/kiln/kernel"
 
-// ssdPlan is how a kernel divides its work. It depends on shapes and the target
-// alone, so results do not depend on the number of threads.
+// ssdPlan is how a kernel divides its work. Whatever affects a result depends on
+// shapes and the target alone, and not on the number of threads.
 type ssdPlan struct {
 	ssdSizes
 	rank                    int
@@ -14,11 +14,10 @@ type ssdPlan struct {
 	paddedWidth, paddedSize int          // P and N in whole vectors
 }
 
-// planCPU plans for chunks of at most the given length. Each task repeats the
-// work on B and C, so it gets fewHeads or more unless a second core would idle.
-func (op ssdOp) planCPU(k *kernel.Builder, in ssdOperands[kernel.Buffer], chunk, fewHeads int) ssdPlan {
+// planCPU plans for chunks of at most the given length, and for tasks enough for some workers.
+// Each task repeats the work on B and C, so it gets fewHeads or more unless a second core would idle.
+func (op ssdOp) planCPU(k *kernel.Builder, in ssdOperands[kernel.Buffer], chunk, workers, fewHeads int) ssdPlan {
 	const (
-		enoughTasks = 16
 		manyHeads   = 8
 		cachedBytes = 512 << 10 // what a task's states may take of a core's own cache
 	)
@@ -31,11 +30,13 @@ func (op ssdOp) planCPU(k *kernel.Builder, in ssdOperands[kernel.Buffer], chunk,
 
 	heads, groups := p.headsPerGroup(), p.batch*p.groups
 	mostHeads := min(manyHeads, ceilDiv(cachedBytes, p.stateBytes()))
-	parts := max(min(ceilDiv(enoughTasks, groups), heads/fewHeads), ceilDiv(heads, mostHeads))
-	if tasks := groups * parts; tasks < enoughTasks && tasks%2 == 1 {
-		parts++
+	p.taskHeads = min(heads, mostHeads)
+	time := func(each int) int { return ceilDiv(groups*ceilDiv(heads, each), workers) * (2*each + 1) }
+	for each := p.taskHeads; each >= min(fewHeads, ceilDiv(groups*heads, 2)); each-- {
+		if time(each) < time(p.taskHeads) {
+			p.taskHeads = each
+		}
 	}
-	p.taskHeads = ceilDiv(heads, parts)
 	p.parts = ceilDiv(heads, p.taskHeads)
 	return p
 }
