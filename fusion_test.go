@@ -130,3 +130,22 @@ func TestArenaReusesDeadIntermediates(t *testing.T) {
 		}
 	})
 }
+
+func TestWritesShareATermWithoutStoringIt(t *testing.T) {
+	a, b := kiln.NewVar(kiln.Zeros(kiln.F32, 3)), kiln.NewVar(kiln.Ones(kiln.F32, 3))
+	step := kiln.Compile(func(s *kiln.Scope, in ...*kiln.Tensor) []*kiln.Tensor {
+		term := in[0].Add(s.Get(a)).Mul(s.Get(b))
+		s.Set(a, s.Get(a).Add(term))
+		s.Set(b, s.Get(b).Sub(term))
+		return nil
+	})
+	s, x := kiln.NewScope(0), kiln.FromSlice([]float32{1, 2, 3})
+	step(s, x)
+	before := kiln.ReadStats().Launches
+	step(s, x)
+	if launches := kiln.ReadStats().Launches - before; launches != 1 {
+		t.Errorf("a step took %d launches, want 1", launches)
+	}
+	requireValues(t, "a", a.Value(), 1, -2, -9)
+	requireValues(t, "b", b.Value(), 0, 3, 10)
+}

@@ -11,7 +11,10 @@ type uses struct {
 	reader   *value // the nearest consumer that is not inlined, or a view on the way to it
 	repeated bool   // some element would be computed more than once
 	reread   bool   // even for one reader
-	depth    int    // the most inlined ops between it and a reader
+	// beyondWrites is set unless its readers are all variables' next values. Those
+	// share a loop that nothing else may join, so an inlined value is computed there once.
+	beyondWrites bool
+	depth        int // the most inlined ops between it and a reader
 }
 
 const (
@@ -33,16 +36,16 @@ func (b *builder) chooseAnchors() {
 		case v.storage != nil || v.concat != nil || v.is(graph.Call) || v.is(graph.Concat) || v.uses.depth > maxDepth:
 			v.anchored = true
 		case !v.isView():
-			v.anchored = b.device.Unfused || v.uses.repeated && !free[v] && (v.uses.reread || !v.widensResult())
+			v.anchored = b.device.Unfused || v.uses.repeated && !free[v] && (v.uses.reread || v.uses.beyondWrites && !v.widensResult())
 		case v.uses.repeated && !free[v]:
 			base := v.viewed()
 			v.anchored = isSliver(v.size, base.size) && (base.is(graph.Pointwise) || base.is(graph.Indexed))
 		}
 		through := v.uses
 		if through.depth++; v.anchored {
-			through = uses{reader: v}
+			through = uses{reader: v, beyondWrites: v.replaces == nil}
 		} else if v.isView() {
-			through.reader = v
+			through.reader, through.beyondWrites = v, through.beyondWrites || v.is(graph.View)
 		}
 		for i, in := range v.inputs {
 			use := through
@@ -73,6 +76,7 @@ func (v *value) widensResult() bool {
 func isSliver(part, whole int) bool { return part < whole/64 }
 
 func (u *uses) merge(other uses) {
+	u.beyondWrites = u.beyondWrites || other.beyondWrites
 	u.repeated = u.repeated || other.repeated || u.reader != nil && u.reader != other.reader
 	u.reader, u.reread, u.depth = other.reader, u.reread || other.reread, max(u.depth, other.depth)
 }
