@@ -29,6 +29,7 @@ ENVIRONMENTS = {
         "ONEDNN_MAX_CPU_ISA": "AVX2",
         "MKL_ENABLE_INSTRUCTIONS": "AVX2",
         "OPENBLAS_CORETYPE": "Haswell",
+        "OPENBLAS_L2_SIZE": "512",  # given a larger cache, those kernels crash
     },
 }
 # Idle OpenMP threads spin briefly, and not on into Kiln's turn. Unbound, they may wake on one core.

@@ -14,7 +14,7 @@ def each(*draws: Callable[[Draw], Tensor]) -> Inputs:
 
 X, XY, XYZ = (each(*[Draw.normal] * count) for count in (1, 2, 3))
 POSITIVE, FRACTION = each(Draw.positive), each(Draw.fraction)
-NEAR_ONE = each(lambda d: 1 + d.fraction() / 256)
+SIGNS = each(lambda d: (2 * d.mask() - 1).to(d.dtype))  # whose products are the same in any precision
 MASK, MASKS, MASKED = each(Draw.mask), each(Draw.mask, Draw.mask), each(Draw.normal, Draw.mask)
 INTEGERS = each(lambda d: d.integers(1 << 20), lambda d: d.integers(100) + 1)
 VECTORS = each(lambda d: d.normal(d.rows), lambda d: d.normal(d.columns))
@@ -131,8 +131,8 @@ FAMILIES: dict[str, dict[str, Row]] = {
         "Sum/all": op(X, lambda x: x.sum()),
         "Mean": op(X, lambda x: x.mean(1)),
         "Mean/first": op(X, lambda x: x.mean(0)),
-        "Prod": op(NEAR_ONE, lambda x: x.prod(1)),
-        "Prod/first": op(NEAR_ONE, lambda x: x.prod(0)),
+        "Prod": op(SIGNS, lambda x: x.prod(1)),
+        "Prod/first": op(SIGNS, lambda x: x.prod(0)),
         "Max": op(X, lambda x: x.amax(1)),
         "Max/first": op(X, lambda x: x.amax(0)),
         "Max/all": op(X, lambda x: x.amax()),
@@ -157,8 +157,8 @@ FAMILIES: dict[str, dict[str, Row]] = {
         "LogSoftmax/first": op(X, lambda x: x.log_softmax(0)),
         "CumSum": op(X, lambda x: x.cumsum(1)),
         "CumSum/first": op(X, lambda x: x.cumsum(0)),
-        "CumProd": op(NEAR_ONE, lambda x: x.cumprod(1)),
-        "CumProd/first": op(NEAR_ONE, lambda x: x.cumprod(0)),
+        "CumProd": op(SIGNS, lambda x: x.cumprod(1)),
+        "CumProd/first": op(SIGNS, lambda x: x.cumprod(0)),
         "Trace": op(X, lambda x: x.diagonal().sum()),
     },
     "sorting": {
