@@ -57,7 +57,7 @@ func Build(op string, target ir.Target, args []ir.Arg, body func(k *Builder, arg
 		k := &Builder{op: op, target: target, lanes: lanes, args: len(args)}
 		buffers := make([]*Buffer, len(args))
 		for i, a := range args {
-			m := &memory{Buffer: ir.Buffer{Arg: i}, readOnly: a.ReadOnly, cold: a.Cold && a.DType.Size() > 1 && !target.GPU}
+			m := &memory{Buffer: ir.Buffer{Arg: i}, readOnly: a.ReadOnly, cold: a.Cold && a.DType.Size()*lanes >= leastStreamedVector && !target.GPU}
 			buffers[i], k.hasCold = k.inMemory(a.DType, a.Shape, m), k.hasCold || m.cold
 		}
 		body(k, buffers)

@@ -4,6 +4,9 @@ import "github.com/kiln/kiln/internal/ints"
 
 const lineBytes = 64
 
+// leastStreamedVector is the fewest bytes that a CPU can store past its caches at once.
+const leastStreamedVector = 16
+
 // leastStreamedLines is the length from which streaming a run gains more than its ragged ends cost.
 const leastStreamedLines = 16
 

@@ -115,7 +115,7 @@ func (e *emitter) storeVector(v *value) {
 	x, size := native.AccessOf(v), v.Buffer.ElemSize
 	dst, src, width := e.address(v), e.use(x.Data), e.width(x.Data.Type)
 	switch f := vectorStores[size]; {
-	case v.Buffer.Streamed && x.Mask == nil && size*e.lanes >= 16 && size > 1:
+	case v.Buffer.Streamed && x.Mask == nil && size*e.lanes >= 16:
 		e.stream(dst, src, size)
 	case !e.has(f):
 		e.storeLow(dst, e.pack(src, size), size*e.lanes)
@@ -130,12 +130,7 @@ func (e *emitter) storeVector(v *value) {
 
 // stream stores a vector past the caches, if its address is aligned as that needs.
 func (e *emitter) stream(dst, src operand, size int) {
-	switch {
-	case size == 2 && e.avx512:
-		narrow := e.temp(regalloc.Vector)
-		e.vector(vpmovdw, 4*e.lanes, narrow, src)
-		src = narrow
-	case size == 2:
+	if size < 4 {
 		src = e.pack(src, size)
 	}
 	address, bytes := e.temp(regalloc.Scalar), size*e.lanes
