@@ -93,7 +93,9 @@ func Where(condition *Tensor, a, b Operand) *Tensor {
 	requireBool("where", condition)
 	dt := promote("where", a, b)
 	return pointwise("where", dt,
-		func(_ *kernel.Builder, x []kernel.Value) kernel.Value { return x[0].Select(x[1], x[2]) },
+		func(_ *kernel.Builder, x []kernel.Value) kernel.Value {
+			return x[0].Select(x[1].Cast(dt.Part()), x[2].Cast(dt.Part()))
+		},
 		func(b *Backward) []*Tensor {
 			condition, g := b.Inputs[0], b.Grads[0]
 			return []*Tensor{nil, Where(condition, g, 0), Where(condition, 0, g)}

@@ -104,7 +104,7 @@ func (v Value) divMod(w Value) (quotient, rest Value) {
 func (v Value) Min(y Operand) Value {
 	w := v.with("Min", v.dtype != Bool, y)
 	if v.dtype != I64 {
-		return v.apply(ir.Min, 0, w)
+		return v.apply(ir.Min, 0, w).oneOf(v, w)
 	}
 	a, b := v.sum.span, w.sum.span
 	return v.extreme(ir.Min, w, span{min(a.lo, b.lo), min(a.hi, b.hi)}, a.hi <= b.lo, b.hi <= a.lo, 1)
@@ -114,7 +114,7 @@ func (v Value) Min(y Operand) Value {
 func (v Value) Max(y Operand) Value {
 	w := v.with("Max", v.dtype != Bool, y)
 	if v.dtype != I64 {
-		return v.apply(ir.Max, 0, w)
+		return v.apply(ir.Max, 0, w).oneOf(v, w)
 	}
 	a, b := v.sum.span, w.sum.span
 	return v.extreme(ir.Max, w, span{max(a.lo, b.lo), max(a.hi, b.hi)}, a.lo >= b.hi, b.lo >= a.hi, -1)
@@ -150,7 +150,7 @@ func (v Value) Neg() Value {
 	if !v.dtype.IsFloat() {
 		return v.k.Const(v.dtype, 0).Sub(v)
 	}
-	return v.Bits().Xor(v.k.Const(v.dtype, math.Copysign(0, -1)).Bits()).FromBits()
+	return v.Bits().Xor(v.k.Const(v.dtype, math.Copysign(0, -1)).Bits()).FromBits().oneOf(v, v)
 }
 
 // Abs returns |v|.
@@ -158,7 +158,7 @@ func (v Value) Abs() Value {
 	if !v.dtype.IsFloat() {
 		return v.Max(v.Neg())
 	}
-	return v.Bits().And(int64(1)<<(8*v.dtype.Size()-1) - 1).FromBits()
+	return v.Bits().And(int64(1)<<(8*v.dtype.Size()-1)-1).FromBits().oneOf(v, v)
 }
 
 // Reciprocal returns 1 / v for a float.
@@ -171,10 +171,10 @@ func (v Value) Reciprocal() Value {
 func (v Value) Sqrt() Value { return v.floatOp("Sqrt", ir.Sqrt) }
 
 // Floor returns the greatest whole number not above the float v.
-func (v Value) Floor() Value { return v.floatOp("Floor", ir.Floor) }
+func (v Value) Floor() Value { return v.floatOp("Floor", ir.Floor).oneOf(v, v) }
 
 // Round returns the whole number nearest the float v, with ties to even.
-func (v Value) Round() Value { return v.floatOp("Round", ir.RoundEven) }
+func (v Value) Round() Value { return v.floatOp("Round", ir.RoundEven).oneOf(v, v) }
 
 func (v Value) floatOp(name string, op ir.Op) Value {
 	v.require(name, v.dtype.IsFloat())

@@ -1,6 +1,10 @@
 package kernel
 
-import "github.com/kiln/kiln/internal/ir"
+import (
+	"math"
+
+	"github.com/kiln/kiln/internal/ir"
+)
 
 // Cast converts v to type t. Floats truncate to integers, and give the least
 // integer if they are NaN or too large. A cast to BF16, F16 or U8 gives an F32
@@ -9,6 +13,10 @@ func (v Value) Cast(t DType) Value {
 	k := v.visible().k
 	switch {
 	case t == v.dtype || t == v.fits:
+		return v
+	case v.dtype == Bool && t.IsFloat() && t != t.Computed():
+		v = v.Cast(F32)
+		v.fits = t
 		return v
 	case t == BF16 && k.target.TensorCores:
 		// A pair whose lower half is zero is already the rounded float.
@@ -88,6 +96,23 @@ func (v Value) narrow(t DType) Value {
 	}
 	toNearestEven := x.Bits().Add(upper.And(1)).Add(0x7fff).ShiftRight(16)
 	return x.IsNaN().Select(0x7fc0, toNearestEven)
+}
+
+// oneOf notes that v needs no more bits than a or b has, so that it is not rounded again.
+func (v Value) oneOf(a, b Value) Value {
+	if t := max(a.fits, b.fits); t.IsFloat() && a.holdsOnly(t) && b.holdsOnly(t) {
+		v.fits = t
+	}
+	return v
+}
+
+// holdsOnly reports whether the F32 v is known to be a number of a 16-bit type.
+func (v Value) holdsOnly(t DType) bool {
+	if v.in.Op != ir.Const {
+		return v.fits == t
+	}
+	x := float64(math.Float32frombits(uint32(v.in.Imm)))
+	return x == math.Trunc(x) && math.Abs(x) <= 256
 }
 
 // widenedFrom returns the 16 bits that widen made a float of, if it just did.

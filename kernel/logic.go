@@ -193,5 +193,5 @@ func (v Value) Select(a, b Operand) Value {
 		}
 		return k.index(variable(k.emit(ir.Select, typ, condition, k.materialise(x.sum, typ), k.materialise(y.sum, typ)), either))
 	}
-	return k.wrap(x.dtype, k.emit(ir.Select, vectorTypes[x.dtype], v.vector(), x.vector(), y.vector()))
+	return k.wrap(x.dtype, k.emit(ir.Select, vectorTypes[x.dtype], v.vector(), x.vector(), y.vector())).oneOf(x, y)
 }

@@ -36,7 +36,7 @@ func (b *builder) chooseAnchors() {
 		case v.storage != nil || v.concat != nil || v.is(graph.Call) || v.is(graph.Concat) || v.uses.depth > maxDepth:
 			v.anchored = true
 		case !v.isView():
-			v.anchored = b.device.Unfused || v.uses.repeated && !free[v] && (v.uses.reread || v.uses.beyondWrites && !v.widensResult())
+			v.anchored = b.device.Unfused || v.uses.repeated && !free[v] && (v.uses.reread || v.uses.beyondWrites && !v.widensArray())
 		case v.uses.repeated && !free[v]:
 			base := v.viewed()
 			v.anchored = isSliver(v.size, base.size) && (base.is(graph.Pointwise) || base.is(graph.Indexed))
@@ -66,10 +66,14 @@ func (v *value) viewed() *value {
 	return v
 }
 
-// widensResult reports whether v is a wider copy of a call's result, such as the
+// widensArray reports whether v is a wider copy of a leaf or a call's result, such as the
 // gradient of a weight under mixed precision. Its readers do better to load that.
-func (v *value) widensResult() bool {
-	return v.op.Name == "cast" && v.inputs[0].viewed().is(graph.Result) && v.inputs[0].bytes() < v.bytes()
+func (v *value) widensArray() bool {
+	if v.op.Name != "cast" {
+		return false
+	}
+	from := v.inputs[0].viewed()
+	return (from.op == nil || from.is(graph.Result)) && v.inputs[0].bytes() < v.bytes()
 }
 
 // isSliver reports whether a part of an array is better computed by itself.
