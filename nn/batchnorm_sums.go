@@ -118,7 +118,7 @@ func (g channelLayout) sumsOfColumns(t kiln.DType, n int, terms func(at kernel.I
 
 // sumMiddle sums x [outer, n, inner] to [outer, inner]. A long sum is taken in parts, which rounds less.
 func sumMiddle(k *kernel.Builder, x *kernel.Buffer) *kernel.Buffer {
-	const longest = 256
+	const longest = 64
 	outer, n, inner := x.Dim(0), x.Dim(1), x.Dim(2)
 	if n == 1 {
 		return x.Reshape(outer, inner)
