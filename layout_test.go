@@ -38,6 +38,11 @@ func TestTransposedArraysGiveTheBitsOfDenseOnes(t *testing.T) {
 			x, axes := tensortest.OnHost(x.Cast(dtype)), [][]int{{0, 2, 1}, {2, 0, 1}}[i%2]
 			name, dense := fmt.Sprint(dtype, axes), permuted(x, axes...).To(d)
 			tensortest.Identical(t, name, x.To(d).Permute(axes...), dense)
+			if dtype == kiln.F32 && !tensortest.IsGPU(d) {
+				rows := x.To(d).Index(0, 0).T()
+				tensortest.Identical(t, "softmax", rows.Softmax(1), dense.Index(0, 0).Softmax(1))
+				tensortest.Identical(t, "running sums", rows.CumSum(1), dense.Index(0, 0).CumSum(1))
+			}
 			for _, axis := range []int{1, 2} {
 				sum := (*kiln.Tensor).Sum
 				if dtype == kiln.Bool {

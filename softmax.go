@@ -63,7 +63,7 @@ func (op softmaxOp) along(t *Tensor, axis int) *Tensor {
 func (op softmaxOp) Define(in []*Tensor) []*Tensor { return []*Tensor{op.along(in[0], 1)} }
 
 func (op softmaxOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
-	x, y, n := in[0], out[0], in[0].Dim(1)
+	x, y, n := in[0].Along(1), out[0], in[0].Dim(1)
 	k.Rows([]int{x.Dim(0)}, n, func(task kernel.Index) {
 		row := task[0]
 		// A CPU keeps the row and then its exponentials, which a GPU sooner computes again.
@@ -124,7 +124,7 @@ func (op softmaxGradientOp) Define(in []*Tensor) []*Tensor {
 }
 
 func (op softmaxGradientOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
-	y, g, dx, n := in[0], in[1], out[0], in[0].Dim(1)
+	y, g, dx, n := in[0], in[1].Along(1), out[0], in[0].Dim(1)
 	k.Rows([]int{y.Dim(0)}, n, func(task kernel.Index) {
 		row := task[0]
 		total := sumAcross(k, n, y.DType(), func(i kernel.Value) kernel.Value {

@@ -163,6 +163,21 @@ func (b *Buffer) Contiguous(axis int) bool {
 	}))
 }
 
+// Along returns an input with the same elements, for loops along an axis. If a CPU would
+// gather those from a large transposed array, a launch copies it first.
+func (b *Buffer) Along(axis int) *Buffer {
+	k := b.k
+	if k.betweenLaunches("Along"); k.OnGPU() || ints.Product(b.shape) < taskElements || b.Contiguous(axis) {
+		return b
+	}
+	if _, ok := k.turningFor(b.shape, func(at Index) { b.Load(at...) }); !ok {
+		return b
+	}
+	dense := k.Temp(b.dtype, b.shape...)
+	k.copy(dense, b)
+	return dense
+}
+
 // Plain reports whether a load only reads memory, with nothing to compute or
 // convert, so that loading an element again costs less than keeping a copy.
 func (b *Buffer) Plain() bool {

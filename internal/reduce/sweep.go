@@ -34,15 +34,22 @@ type sweep struct {
 func (s sweep) launch() {
 	switch k, outer, inner := s.k, s.out.Dim(0), s.out.Dim(2); {
 	case !k.OnGPU() && inner >= narrow:
-		s.columnBlocks()
+		s.along(2).columnBlocks()
 	case !k.OnGPU() && inner == 1 && outer > 2 && s.out.Dim(1) >= shortRow:
-		s.rowTiles()
+		s.along(1).rowTiles()
 	default:
 		k.Each([]int{outer, inner}, func(at kernel.Index) {
 			state := k.Var(k.Const(s.state, s.first))
 			s.inOrder(s.out.Dim(1), func(i kernel.Value) { state.Set(s.advance(state.Get(), at[0], i, at[1])) })
 		})
 	}
+}
+
+func (s sweep) along(axis int) sweep {
+	for i, in := range s.in {
+		s.in[i] = in.Along(axis)
+	}
+	return s
 }
 
 func (s sweep) inOrder(n int, body func(i kernel.Value)) {

@@ -13,7 +13,8 @@ const batch = 1024
 // load and check a batch. A bad index fails the op, so it may go anywhere.
 func (p Problem) byLine(k *kernel.Builder) {
 	lines, n, m, t := p.Rows.Dim(0), p.Rows.Dim(1), p.Updates.Dim(1), p.Rows.DType().Computed()
-	rows, result := p.Rows.Reshape(lines*n), p.Result.Reshape(lines*n)
+	p.Updates = p.Updates.Along(1)
+	rows, result := p.Rows.Along(1).Reshape(lines*n), p.Result.Reshape(lines*n)
 	together := min(lines, max(batch/max(n, m), 1))
 	k.Parallel([]int{ints.CeilDiv(lines, together)}, func(task kernel.Index) {
 		sums, places, updates := k.Local(t, together*n), k.Local(kernel.I32, batch), k.Local(t, batch)
@@ -38,6 +39,7 @@ func (p Problem) byLine(k *kernel.Builder) {
 // the result in one pass.
 func (p Problem) byCounting(k *kernel.Builder) {
 	n, m := p.Rows.Dim(1), p.Updates.Dim(1)
+	p.Updates = p.Updates.Along(2)
 	starts, order := k.Temp(kernel.I32, n+1), k.Temp(kernel.I32, m)
 	k.Parallel(nil, func(kernel.Index) {
 		zero := k.Int(0)
