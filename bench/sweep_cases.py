@@ -116,11 +116,11 @@ class Trial:
         self.function = row.build(*inputs)
         self.stored = [x.contiguous().detach() for x in inputs]
         self.views: list[dict[str, Any]] = [{} for _ in inputs]
-        self.forward = lambda: self.function(*self.stored)
+        self.forward: Callable[[], Results] = lambda: self.function(*self.stored)
         self.lay_out(case.layout)
 
-        weights = list(self.function.parameters()) if isinstance(self.function, torch.nn.Module) else []
-        self.leaves = [x for x in self.stored if x.is_floating_point()] + weights
+        weights = self.function.parameters() if isinstance(self.function, torch.nn.Module) else ()
+        self.leaves: list[Tensor] = [*(x for x in self.stored if x.is_floating_point()), *weights]
         self.seeds: list[Tensor] = []
         if case.mode == "train" and row.trains and self.leaves:
             with torch.no_grad():
