@@ -142,6 +142,7 @@ var (
 	korw        = def("korw", "RVK", 0x0F45, vexOnly)
 	kxorw       = def("kxorw", "RVK", 0x0F47, vexOnly)
 	vmovmskps   = def("vmovmskps", "gx", 0x0F50, vexOnly)
+	vmovmskpd   = def("vmovmskpd", "gx", 0x660F50, vexOnly)
 	vtestps     = def("vtestps", "rm", 0x660F380E, vexOnly)
 )
 

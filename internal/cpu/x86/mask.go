@@ -35,8 +35,8 @@ func (e *emitter) compare(v *value) {
 	default:
 		lanes = e.compareIntegers(v)
 	}
-	if t.IsWide() {
-		e.lowHalves(lanes, lanes)
+	if e.width(t) < e.width(ir.Mask) {
+		e.vector(vpmovsxdq, e.width(ir.Mask), lanes, lanes)
 	}
 }
 
@@ -90,12 +90,12 @@ func (e *emitter) blend(v *value) {
 // maskFor returns a mask in the shape that instructions on vectors of type t need.
 func (e *emitter) maskFor(t ir.Type, mask *value) operand {
 	src := e.use(mask)
-	if e.avx512 || !t.IsWide() {
+	if e.avx512 || e.width(t) == e.width(ir.Mask) {
 		return src
 	}
-	wide := e.temp(regalloc.Vector)
-	e.vector(vpmovsxdq, e.width(t), wide, src)
-	return wide
+	narrow := e.temp(regalloc.Vector)
+	e.lowHalves(narrow, src)
+	return narrow
 }
 
 // maskBits returns a general register with a bit for each lane of a mask.
@@ -104,7 +104,7 @@ func (e *emitter) maskBits(mask *value) operand {
 	if e.avx512 {
 		e.vector(kmovwToGP, 16, bits, src)
 	} else {
-		e.vector(vmovmskps, e.width(ir.Mask), bits, src)
+		e.vector(bySize(e.held(ir.Mask), vmovmskps, vmovmskpd), e.width(ir.Mask), bits, src)
 	}
 	return bits
 }

@@ -113,25 +113,28 @@ func (e *emitter) loadVector(v *value, destination func() operand) {
 
 func (e *emitter) storeVector(v *value) {
 	x, size := native.AccessOf(v), v.Buffer.ElemSize
-	dst, src, width := e.address(v), e.use(x.Data), e.width(x.Data.Type)
-	switch f := vectorStores[size]; {
+	f, dst, width := vectorStores[size], e.address(v), e.width(x.Data.Type)
+	switch {
 	case v.Buffer.Streamed && x.Mask == nil && size*e.lanes >= 16:
-		e.stream(dst, src, size)
-	case !e.has(f):
-		e.storeLow(dst, e.pack(src, size), size*e.lanes)
+		e.stream(dst, x.Data, size)
+	case !e.has(f) || x.Data.Folded:
+		e.storeLow(dst, e.pack(x.Data, size), size*e.lanes)
 	case x.Mask == nil:
-		e.vector(f, width, dst, src)
+		e.vector(f, width, dst, e.use(x.Data))
 	case e.avx512:
-		e.vector(f, width, dst.masked(e.use(x.Mask).reg), src)
+		e.vector(f, width, dst.masked(e.use(x.Mask).reg), e.use(x.Data))
 	default:
-		e.vector(vmaskmovpsStore, width, dst, e.maskFor(x.Data.Type, x.Mask), src)
+		e.vector(vmaskmovpsStore, width, dst, e.maskFor(x.Data.Type, x.Mask), e.use(x.Data))
 	}
 }
 
 // stream stores a vector past the caches, if its address is aligned as that needs.
-func (e *emitter) stream(dst, src operand, size int) {
+func (e *emitter) stream(dst operand, data *value, size int) {
+	var src operand
 	if size < 4 {
-		src = e.pack(src, size)
+		src = e.pack(data, size)
+	} else {
+		src = e.use(data)
 	}
 	address, bytes := e.temp(regalloc.Scalar), size*e.lanes
 	e.scalar(lea, address, dst)
@@ -146,11 +149,11 @@ func (e *emitter) stream(dst, src operand, size int) {
 
 // storeLow stores the first bytes of a vector.
 func (e *emitter) storeLow(dst, src operand, bytes int) {
-	f := [...]*form{1: vpextrb, 2: vpextrw, 4: vmovdOut, 8: vmovqOut, 16: vmovupsStore}[bytes]
+	f := [...]*form{1: vpextrb, 2: vpextrw, 4: vmovdOut, 8: vmovqOut, 16: vmovupsStore, 32: vmovupsStore}[bytes]
 	if bytes < 4 {
 		e.vector(f, 16, dst, src, imm(0))
 	} else {
-		e.vector(f, 16, dst, src)
+		e.vector(f, max(bytes, 16), dst, src)
 	}
 }
 

@@ -66,18 +66,28 @@ func (e *emitter) lowHalves(dst, src operand) {
 // truncations narrow 32-bit lanes, by the size in bytes that they leave.
 var truncations = [...]*form{1: vpmovdb, 2: vpmovdw}
 
-// pack returns a temporary that starts with the low size bytes of each 32-bit lane of src.
-func (e *emitter) pack(src operand, size int) operand {
-	dst, width := e.temp(regalloc.Vector), e.width(ir.I32)
+// pack returns a temporary that starts with the low size bytes of each 32-bit lane of v.
+func (e *emitter) pack(v *value, size int) operand {
+	width := e.width(ir.I32)
+	if v.Folded && v.Op == ir.FloatToHalf {
+		src, dst := e.use(v.Args[0]), e.temp(regalloc.Vector)
+		e.vector(vcvtps2ph, width, dst, src, imm(toNearestEven))
+		return dst
+	}
+	src, dst := e.use(v), e.temp(regalloc.Vector)
 	if e.avx512 {
 		e.vector(truncations[size], width, dst, src)
 		return dst
 	}
 	e.vector(vpshufb, width, dst, src, e.table(width, 1, func(i int) int64 { return int64(i/size%4*4 + i%size) }))
-	if width == 32 {
+	switch {
+	case width == 16:
+	case size == 2:
+		e.vector(vpermpd, 32, dst, dst, imm(evenElements))
+	default:
 		upper := e.temp(regalloc.Vector)
 		e.vector(vextractf128, 32, upper, dst, imm(1))
-		e.vector([...]*form{1: vunpcklps, 2: vunpcklpd}[size], 16, dst, dst, upper)
+		e.vector(vunpcklps, 16, dst, dst, upper)
 	}
 	return dst
 }

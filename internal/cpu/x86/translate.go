@@ -61,7 +61,7 @@ func (isa ISA) Translate(k *ir.Kernel) native.Image {
 		frame:     native.FrameOffset(k),
 	}
 	program := regalloc.Flatten(k)
-	native.Fold(program.Steps, func(_, constant *value) bool { return fitsInt32(constant.Imm) }, e.readsFromMemory)
+	native.Fold(program.Steps, func(_, constant *value) bool { return fitsInt32(constant.Imm) }, e.absorbs)
 	e.alloc = regalloc.New(program, e, registerFiles[isa])
 
 	e.saveInputs(program.Inputs)
@@ -106,6 +106,15 @@ func (e *emitter) Fault(code int64) {
 }
 
 func (e *emitter) inFrame(offset int) operand { return at(scratchBase, e.frame+offset) }
+
+// absorbs reports whether the instructions for v can do the work of arg too. Numbers
+// that were just converted to f16 then stay packed.
+func (e *emitter) absorbs(v, arg *value) bool {
+	if arg.Op == ir.FloatToHalf {
+		return v.Op == ir.HalfToFloat || v.Op == ir.Store && v.Buffer.ElemSize == 2 && native.AccessOf(v).Mask == nil
+	}
+	return e.readsFromMemory(v, arg)
+}
 
 // readsFromMemory reports whether the instruction for v can do the work of load too.
 func (e *emitter) readsFromMemory(v, load *value) bool {

@@ -6,7 +6,7 @@ import (
 )
 
 // Class returns the registers that hold a type. Without AVX-512 a mask is a
-// vector of 32-bit lanes, each all ones or all zeros.
+// vector of integers, each all ones or all zeros.
 func (e *emitter) Class(t ir.Type) regalloc.Class {
 	switch {
 	case t == ir.Int:
@@ -64,7 +64,7 @@ func (e *emitter) clear(dst operand) { e.vector(vpxor, 16, dst, dst, dst) }
 
 // broadcast repeats an element from memory, or lane 0 of a register.
 func (e *emitter) broadcast(t ir.Type, dst, src operand) {
-	e.vector(bySize(t, vbroadcastss, vpbroadcastq), e.width(t), dst, src)
+	e.vector(bySize(e.held(t), vbroadcastss, vpbroadcastq), e.width(t), dst, src)
 }
 
 // bySize chooses according to the size of a vector's lanes.
@@ -77,8 +77,17 @@ func bySize[T any](t ir.Type, narrow, wide T) T {
 
 func laneBytes(t ir.Type) int { return bySize(t, 4, 8) }
 
+// held returns the type of the vector that holds a value. A kernel has four lanes
+// because it works on 64-bit numbers, so its masks are as wide as those.
+func (e *emitter) held(t ir.Type) ir.Type {
+	if t == ir.Mask && !e.avx512 && e.lanes == 4 {
+		return ir.I64
+	}
+	return t
+}
+
 // width returns the size of a vector in bytes.
-func (e *emitter) width(t ir.Type) int { return e.lanes * laneBytes(t) }
+func (e *emitter) width(t ir.Type) int { return e.lanes * laneBytes(e.held(t)) }
 
 // has reports whether the instruction set includes f.
 func (e *emitter) has(f *form) bool { return f != nil && (e.avx512 || f.flags&evexOnly == 0) }
@@ -90,7 +99,7 @@ func (e *emitter) table(count, size int, element func(i int) int64) operand {
 
 // repeated returns count lanes of a Const or a Lane.
 func (e *emitter) repeated(v *value, count int) operand {
-	return pooled(e.pool.Vector(v, count, laneBytes(v.Type)))
+	return pooled(e.pool.Vector(v, count, laneBytes(e.held(v.Type))))
 }
 
 // maskConstant returns what a mask register holds when all lanes are 0 or all

@@ -242,10 +242,10 @@ func (e *emitter) convert(v *value) {
 
 func (e *emitter) halfToFloat(bits *value) {
 	var halves operand
-	if bits.Folded {
+	if bits.Folded && bits.Buffer != nil {
 		halves = e.address(bits)
 	} else {
-		halves = e.pack(e.use(bits), 2)
+		halves = e.pack(bits, 2)
 	}
 	e.vector(vcvtph2ps, e.width(ir.F32), e.define(), halves)
 }
