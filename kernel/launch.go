@@ -86,11 +86,14 @@ func (k *Builder) eachOnCPU(shape []int, body func(at Index)) {
 	}
 	var best *launch
 	var tasks, cost int
+	var least float64
 	for _, first := range firsts {
 		grid, task := k.schedule(shape, first, len(shape), body)
 		l, c := k.record(grid, task)
-		if best == nil || float64(grid[0])*float64(c) < float64(tasks)*float64(cost) {
-			best, tasks, cost = l, grid[0], c
+		// The cost is that of a whole piece and the shorter last one together.
+		row := ints.Product(shape[first:])
+		if each := float64(c) / float64(min(row, taskElements+row%taskElements)); best == nil || each < least {
+			best, tasks, cost, least = l, grid[0], c, each
 		}
 		if !l.contains(isLaneByLane) && ints.Product(shape[last:]) < 8*k.lanes {
 			break
