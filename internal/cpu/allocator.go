@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	maxSmallBits = 15
+	maxSmallBits = 14
 	maxSmall     = 1 << maxSmallBits // larger buffers live outside the Go heap
 
 	// stagger spaces the starts of blocks within a page, so that a kernel

@@ -26,10 +26,10 @@ const (
 type Op struct {
 	Name     string
 	Kind     Kind
+	Linear   bool // in its float inputs together, and so applies to the parts of complex ones
 	Params   []int
 	Identity uint64 // a hash of a custom op's type and fields
 	Inputs   []*Node
-	Linear   bool // in its float inputs together, and so applies to the parts of complex ones
 
 	// Offsets reach kernels at run time, as I32 scalars, so that other ones need no new plan or
 	// code. A View's Element gets its one as a last input. A Concat has none, or each input's start.

@@ -50,7 +50,7 @@ func (s *Snapshot) Pending(yield func(*graph.Node, *graph.Op) bool) {
 
 // find returns the number of a node's entry, or -1.
 func (s *Snapshot) find(n *graph.Node) int {
-	if s.index == nil {
+	if len(s.entries) <= searchLimit {
 		for i := range s.entries {
 			if s.entries[i].node == n {
 				return i
@@ -64,6 +64,9 @@ func (s *Snapshot) find(n *graph.Node) int {
 
 // searchLimit is the most entries that are searched rather than hashed.
 const searchLimit = 24
+
+// keptIndex is the most entries whose index serves again. A larger one would take small graphs long to clear.
+const keptIndex = 256
 
 func (s *Snapshot) visit(n *graph.Node) int {
 	if i := s.find(n); i >= 0 {
@@ -81,13 +84,13 @@ func (s *Snapshot) visit(n *graph.Node) int {
 	s.key = appendInts(s.key, n.Shape)
 
 	s.entries = append(s.entries, e)
-	if s.index == nil && len(s.entries) > searchLimit {
-		s.index = make(map[*graph.Node]int, 8*searchLimit)
-		for i, e := range s.entries {
-			s.index[e.node] = i
+	if len(s.entries) > searchLimit {
+		if s.index == nil {
+			s.index = make(map[*graph.Node]int, 8*searchLimit)
 		}
-	} else if s.index != nil {
-		s.index[n] = len(s.entries) - 1
+		for i := len(s.index); i < len(s.entries); i++ {
+			s.index[s.entries[i].node] = i
+		}
 	}
 	return len(s.entries) - 1
 }
@@ -113,7 +116,11 @@ func (s *Snapshot) reset() {
 	clear(s.Leaves)
 	clear(s.Memory)
 	clear(s.entries)
-	*s = Snapshot{nil, s.Roots[:0], s.Leaves[:0], s.Memory[:0], s.Scalars[:0], s.entries[:0], nil, s.key[:0]}
+	if len(s.index) > keptIndex {
+		s.index = nil
+	}
+	clear(s.index)
+	*s = Snapshot{nil, s.Roots[:0], s.Leaves[:0], s.Memory[:0], s.Scalars[:0], s.entries[:0], s.index, s.key[:0]}
 }
 
 // IsForeign reports whether a node is placed on a device with other memory.
