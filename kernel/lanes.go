@@ -134,15 +134,27 @@ func (k *Builder) Transpose(rows []Value) []Value {
 	if rows[0].dtype == Bool {
 		return castAll(k.Transpose(castAll(rows, I32)), Bool)
 	}
+	// The first rounds stay within groups of lanes, which leaves the columns in another order.
+	group := ir.ZipBytes / rows[0].dtype.Size()
+	if k.OnGPU() || group >= k.lanes {
+		group = 1
+	}
 	for round := 1; round < k.lanes; round *= 2 {
-		from := rows
+		from, grouped := rows, int64(0)
+		if round < group {
+			grouped = 1
+		}
 		rows = slices.Clone(rows)
 		for i, a := range from[:k.lanes/2] {
 			b := k.Const(a.dtype, from[i+k.lanes/2])
-			rows[2*i], rows[2*i+1] = a.apply(ir.ZipLow, 0, b), a.apply(ir.ZipHigh, 0, b)
+			rows[2*i], rows[2*i+1] = a.apply(ir.ZipLow, grouped, b), a.apply(ir.ZipHigh, grouped, b)
 		}
 	}
-	return rows
+	columns := make([]Value, k.lanes)
+	for i := range columns {
+		columns[i] = rows[i%group*(k.lanes/group)+i/group]
+	}
+	return columns
 }
 
 func castAll(values []Value, t DType) []Value {

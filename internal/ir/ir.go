@@ -110,8 +110,10 @@ const (
 	ToPairs
 
 	Butterfly // numeric vectors: lane i takes lane i^Imm, for a power of two below Lanes
-	ZipLow    // numeric vectors: a0 b0 a1 b1 ... from the lower halves
-	ZipHigh   // likewise from the upper halves
+	// ZipLow interleaves the lower halves of two numeric vectors: a0 b0 a1 b1 ... If Imm
+	// is 1, which only a CPU allows, it treats each ZipBytes of them as vectors of their own.
+	ZipLow
+	ZipHigh // likewise from the upper halves
 
 	// Memory operations address Kernel.Buffers[Buffer] at element offset+Imm,
 	// where offset is an Int. Elements of 1 or 2 bytes are zero-extended to
@@ -286,3 +288,6 @@ func (k *Kernel) Number() {
 		k.Count++
 	})
 }
+
+// ZipBytes is the width within which a CPU interleaves vectors fastest.
+const ZipBytes = 16

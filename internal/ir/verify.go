@@ -253,6 +253,8 @@ func (v *verifier) immediateFits(in *Instr) bool {
 		return in.Imm >= 0 && in.Imm < 64 && (in.Type != I32 || in.Imm < 32)
 	case Butterfly:
 		return isPowerOfTwo(in.Imm) && in.Imm < int64(v.Lanes)
+	case ZipLow, ZipHigh:
+		return in.Imm == 0 || in.Imm == 1
 	case Fault:
 		return in.Imm > 0
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"unsafe"
 
 	"github.com/x448/float16"
 
@@ -107,7 +108,7 @@ func move[T integer](o operands) step {
 	case ir.ZipLow:
 		return zip[T](o, 0)
 	case ir.ZipHigh:
-		return zip[T](o, d.lanes/2)
+		return zip[T](o, 1)
 	}
 	return func(f frame) { copy(vector[T](f, d), vector[T](f, a)) }
 }
@@ -118,10 +119,17 @@ func fill[T integer](out []T, x T) {
 	}
 }
 
-func zip[T integer](o operands, from int) step {
+func zip[T integer](o operands, half int) step {
+	group := o.d.lanes
+	if o.Imm == 1 {
+		group = min(group, ir.ZipBytes/int(unsafe.Sizeof(T(0))))
+	}
 	return binary(o, func(out, x, y []T) {
-		for i := range len(out) / 2 {
-			out[2*i], out[2*i+1] = x[from+i], y[from+i]
+		for first := 0; first < len(out); first += group {
+			for i := range group / 2 {
+				from := first + half*group/2 + i
+				out[first+2*i], out[first+2*i+1] = x[from], y[from]
+			}
 		}
 	})
 }

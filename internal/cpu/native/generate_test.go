@@ -310,7 +310,7 @@ func (g *generator) rearrange(t ir.Type) *ir.Instr {
 	case 0:
 		return g.emit(ir.Butterfly, t, max(1, int64(g.Lanes)>>(1+g.IntN(4))), g.operand(t))
 	case 1:
-		return g.binary(t, ir.ZipLow, ir.ZipHigh)
+		return g.emit(ir.ZipLow+ir.Op(g.IntN(2)), t, g.Int64N(2), g.operand(t), g.operand(t))
 	case 2:
 		return g.op(ir.Select, g.operand(ir.Mask), g.operand(t), g.operand(t))
 	}

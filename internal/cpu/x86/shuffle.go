@@ -33,7 +33,7 @@ func (e *emitter) zip(v *value) {
 	// These interleave within each 16 bytes.
 	unpack := bySize(v.Type, [...]*form{vunpcklps, vunpckhps}, [...]*form{vunpcklpd, vunpckhpd})
 	switch {
-	case width == 16:
+	case width == ir.ZipBytes || v.Imm == 1:
 		e.vector(unpack[half], width, e.define(), a, b)
 	case e.avx512:
 		words, perLane := width/4, laneBytes(v.Type)/4
