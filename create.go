@@ -121,8 +121,11 @@ func Linspace(t DType, from, to float64, n int) *Tensor {
 		panic(errs.New("linspace", "needs a float dtype, not %v", t))
 	}
 	// Each half is measured from its own end, so that both ends are exact.
-	i, step := Arange(t.Computed(), n), (to-from)/float64(max(n-1, 1))
-	return Where(i.Less((n+1)/2), i.MulAdd(step, from), i.Sub(n-1).MulAdd(step, to)).Cast(t)
+	wide := t.Computed()
+	return pointwise("linspace", t, func(_ *kernel.Builder, x []kernel.Value) kernel.Value {
+		i, last, step := x[0], x[1], x[2]
+		return i.LessEqual(last.Mul(0.5)).Select(i.MulAdd(step, x[3]), i.Sub(last).MulAdd(step, x[4]))
+	}, nil, Arange(wide, n), Scalar(wide, float64(n-1)), Scalar(wide, (to-from)/float64(max(n-1, 1))), Scalar(wide, from), Scalar(wide, to))
 }
 
 // Eye returns a matrix with ones on its diagonal and zeros elsewhere.

@@ -70,7 +70,13 @@ func (t *Tensor) OneHot(classes int) *Tensor {
 	if requireIndices("onehot", t); classes < 0 || classes > math.MaxInt32 {
 		panic(errs.New("onehot", "there cannot be %d classes", classes))
 	}
-	checked := t.Require(t.GreaterEqual(0).And(t.Less(classes)), fmt.Sprintf("a one-hot index is out of range for %d classes", classes))
+	wide := max(t.DType(), I32)
+	op := pointwiseOp("onehot", func(k *kernel.Builder, x []kernel.Value) kernel.Value {
+		k.Check(x[0].GreaterEqual(0).And(x[0].Less(classes)), fmt.Sprintf("a one-hot index is out of range for %d classes", classes))
+		return x[0]
+	}, nil, t.Cast(wide))
+	op.Params = []int{classes}
+	checked := record(op, wide, t.shape())
 	return checked.ExpandDims(-1).Equal(Arange(I32, classes)).Cast(I64)
 }
 

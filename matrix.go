@@ -2,12 +2,16 @@ package kiln
 
 import (
 	"github.com/kiln/kiln/internal/errs"
+	"github.com/kiln/kiln/internal/graph"
 	"github.com/kiln/kiln/kernel"
 )
 
 // diagonals numbers the diagonals of a matrix: 0 is the main one, and those above are positive.
 func diagonals(rows, columns int) *Tensor {
-	return Arange(I32, columns).Sub(Arange(I32, rows).Reshape(rows, 1))
+	return record(&graph.Op{
+		Name: "diagonals", Kind: graph.Indexed,
+		Element: func(_ *kernel.Builder, _ []*kernel.Buffer, at kernel.Index) kernel.Value { return at[1].Sub(at[0]) },
+	}, I32, []int{rows, columns})
 }
 
 // matrixExtents returns the extents of t's last two axes.
@@ -42,8 +46,14 @@ func (t *Tensor) Diagonal(diagonal int) *Tensor {
 // DiagEmbed returns square matrices that have t's last axis on their diagonals,
 // and zeros elsewhere.
 func (t *Tensor) DiagEmbed() *Tensor {
-	n := t.shape()[t.axis("diagembed", -1)]
-	return Where(Eye(Bool, n, n), t.ExpandDims(-2), false)
+	last := t.axis("diagembed", -1)
+	return record(&graph.Op{
+		Name: "diagembed", Kind: graph.Indexed, Linear: true, Inputs: []*graph.Node{t.node()},
+		Element: func(k *kernel.Builder, in []*kernel.Buffer, at kernel.Index) kernel.Value {
+			return at[last].Equal(at[last+1]).Select(in[0].Load(at[:last+1]...), k.Const(in[0].DType(), false))
+		},
+		Gradient: func(b *Backward) []*Tensor { return []*Tensor{b.Grads[0].Diagonal(0)} },
+	}, t.DType(), append(t.Shape(), t.Dim(last)))
 }
 
 // Trace sums the main diagonal of the last two axes.
