@@ -90,7 +90,9 @@ func (e *emitter) loadByLane(v *value) {
 		parts[i] = e.temp(regalloc.Vector)
 		e.clear(parts[i])
 	}
-	each(func(lane int, element operand) {
+	each(func(first operand) {
+		e.vector([...]*form{4: vbroadcastss, 8: vpbroadcastq, 16: vmovups}[size*e.lanes], 16, parts[0], first)
+	}, func(lane int, element operand) {
 		part := parts[lane*size/16]
 		e.vector(inserts[size], 16, part, part, element, imm(int64(lane%(16/size))))
 	})
@@ -105,15 +107,19 @@ func (e *emitter) storeByLane(v *value) {
 	data, size, each := native.AccessOf(v).Data, v.Buffer.ElemSize, e.laneAccess(v)
 	x := e.temp(regalloc.Scalar)
 	e.vector(vmovupsStore, e.width(data.Type), e.inFrame(stagingAt), e.use(data))
-	each(func(lane int, element operand) {
+	var packed operand
+	if v.Op == ir.Store {
+		packed = e.pack(data, size)
+	}
+	each(func(first operand) { e.storeLow(first, packed, size*e.lanes) }, func(lane int, element operand) {
 		e.scalar(scalarLoads[size], x, e.inFrame(stagingAt+lane*laneBytes(data.Type)))
 		e.scalar(scalarStores[size], element, x)
 	})
 }
 
-// laneAccess returns a function that unrolls body, which allocates no registers,
-// for the element of each lane that v accesses.
-func (e *emitter) laneAccess(v *value) func(body func(lane int, element operand)) {
+// laneAccess returns a function that unrolls body for the element of each lane that v accesses.
+// If those turn out to be a whole vector, whole runs instead. Neither may allocate registers.
+func (e *emitter) laneAccess(v *value) func(whole func(first operand), body func(lane int, element operand)) {
 	x, size := native.AccessOf(v), v.Buffer.ElemSize
 	first := e.indexableAddress(v)
 	var offset, selected operand
@@ -128,7 +134,14 @@ func (e *emitter) laneAccess(v *value) func(body func(lane int, element operand)
 	if x.Mask != nil {
 		selected = e.maskBits(x.Mask)
 	}
-	return func(body func(lane int, element operand)) {
+	return func(whole func(first operand), body func(lane int, element operand)) {
+		if x.Index == nil {
+			e.alu(cmp, selected, imm(1<<e.lanes-1))
+			partial := e.JumpIf(notEqual)
+			whole(first)
+			defer e.Land(e.jump())
+			e.Land(partial)
+		}
 		for lane := range e.lanes {
 			var skip native.Jump
 			if x.Mask != nil {
