@@ -85,7 +85,7 @@ func (k *Builder) eachOnCPU(shape []int, body func(at Index)) {
 		firsts = ints.UpTo(last + 1)
 	}
 	var best *launch
-	var tasks, cost int
+	var tasks, cost, from int
 	var least float64
 	for _, first := range firsts {
 		grid, task := k.schedule(shape, first, len(shape), body)
@@ -93,7 +93,7 @@ func (k *Builder) eachOnCPU(shape []int, body func(at Index)) {
 		// The cost is that of a whole piece and the shorter last one together.
 		row := ints.Product(shape[first:])
 		if each := float64(c) / float64(min(row, taskElements+row%taskElements)); best == nil || each < least {
-			best, tasks, cost, least = l, grid[0], c, each
+			best, tasks, cost, from, least = l, grid[0], c, first, each
 		}
 		if !l.contains(isLaneByLane) && ints.Product(shape[last:]) < 8*k.lanes {
 			break
@@ -105,7 +105,24 @@ func (k *Builder) eachOnCPU(shape []int, body func(at Index)) {
 			return
 		}
 	}
+	if size := pieceFor(least); tasks < enoughTasks && size < min(taskElements, ints.Product(shape[from:])) {
+		k.Parallel(k.scheduleBy(size, shape, from, len(shape), body))
+		return
+	}
 	k.add(best, tasks, cost)
+}
+
+// enoughTasks keeps the threads of a large CPU evenly busy.
+const enoughTasks = 128
+
+// pieceFor returns how many elements of some cost make a task that is worth a thread.
+func pieceFor(cost float64) int {
+	const taskCost, fewest = 32_000, 32
+	size := taskElements
+	for size > fewest && cost*float64(size) > taskCost {
+		size /= 2
+	}
+	return size
 }
 
 // lastLongAxis returns the last axis whose extent is not 1, or else 0.
@@ -160,10 +177,15 @@ func (k *Builder) firstLaneAxis(shape []int, body func(at Index)) int {
 // schedule returns a grid and a task that visit each position of the shape,
 // with the lanes running along the axes from first up to end.
 func (k *Builder) schedule(shape []int, first, end int, body func(at Index)) ([]int, func(Index)) {
-	row, size := ints.Product(shape[first:end]), taskElements
 	if k.OnGPU() {
-		size = k.lanes
+		return k.scheduleBy(k.lanes, shape, first, end, body)
 	}
+	return k.scheduleBy(taskElements, shape, first, end, body)
+}
+
+// scheduleBy is schedule with so many elements to a task.
+func (k *Builder) scheduleBy(size int, shape []int, first, end int, body func(at Index)) ([]int, func(Index)) {
+	row := ints.Product(shape[first:end])
 	grid := slices.Concat(shape[:first], shape[end:], []int{ints.CeilDiv(row, size)})
 	return []int{ints.Product(grid)}, func(number Index) {
 		k.perElement, k.kernel.AnyOrder = true, k.OnGPU()
