@@ -51,6 +51,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--kiln", type=Path, help="a build of ./bench/sweep")
     parser.add_argument("--explain", action="store_true", help="also print Kiln's kernels")
     parser.add_argument("--json", type=Path, help="where to write the measurements, one a line")
+    parser.add_argument("--by", default="isa,size", help="what to group by: axes, family or name")
     parser.add_argument("--worst", type=int, default=25, help="how many cases to list")
     parser.add_argument("--report", type=Path, nargs="+", default=[])
     parser.add_argument("--worker", help=argparse.SUPPRESS)
@@ -88,7 +89,7 @@ def main() -> None:
         if options.worker:
             return work(options, Path(folder))
         records = read(options.report) if options.report else sweep(options, Path(folder))
-    print(*summary(records, options.worst), sep="\n")
+    print(*summary(records, options.by.split(","), options.worst), sep="\n")
     sys.exit(any("problem" in record for record in records))
 
 

@@ -186,6 +186,11 @@ def min_gru(x: Tensor) -> nn.Module:
     return Pass(forward, nn.Linear(x.size(2), 2 * x.size(2)), nn.Linear(x.size(2), x.size(2), False))
 
 
+def filtered(d: Draw) -> list[Tensor]:
+    (x,) = tokens(d)
+    return [x, d.normal(x.size(2), 4), d.normal(x.size(2))]
+
+
 def ssd_inputs(d: Draw) -> list[Tensor]:
     lead, heads, width = (d.pick(1, 2, 2), d.pick(8, 128, 512)), d.pick(2, 4, 8), d.pick(8, 64, 64)
     x, keys = d.normal(*lead, heads, width), [d.normal(*lead, 1, width) for _ in range(2)]
@@ -334,9 +339,9 @@ FAMILIES: dict[str, dict[str, Row]] = {
     },
     "state-space": {
         "Scan": pure(lambda d: [d.fraction(*tokens(d)[0].shape), *tokens(d)], scan),
-        "CausalConv": pure(
-            lambda d: [x := tokens(d)[0], d.normal(x.size(2), 4), d.normal(x.size(2))],
-            lambda x, w, b: torch_mamba.causal_conv(x, w[:, None], b, False),
+        "CausalConv": pure(filtered, lambda x, w, b: torch_mamba.causal_conv(x, w[:, None], b, False)),
+        "LinearCausalConv": pure(
+            filtered, lambda x, w, b: F.conv1d(x.mT, w[:, None], b, padding=3, groups=len(w))[..., :-3].mT
         ),
         "SSD": pure(ssd_inputs, partial(torch_mamba.ssd, chunk=TUNING.chunk)),
         "SelectiveScan": pure(selective_inputs, selective_scan),

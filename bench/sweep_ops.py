@@ -233,6 +233,9 @@ FAMILIES: dict[str, dict[str, Row]] = {
         "Outer": op(VECTORS, torch.outer),
         "MatMul": op(MATRICES, torch.matmul),
         "MatMul/vector": op(lambda d: [d.normal(), d.normal(d.columns)], torch.matmul),
+        "MatMulAdd": op(
+            lambda d: [*MATRICES(d), d.normal(d.pick(8, 64, 128))], lambda x, y, z: torch.addmm(z, x, y)
+        ),
         "Einsum": op(MATRICES, lambda x, y: torch.einsum("ij,jk->ki", x, y)),
     },
     "complex": {

@@ -19,24 +19,26 @@ def describe(record: Record) -> str:
     return " ".join(record[axis] for axis in ("name", "mode", "size", "layout", "dtype", "isa"))
 
 
-def line(label: str, values: list[float]) -> str:
-    slow = sum(value < SLOW for value in values)
-    return f"| {label} | {len(values)} | {geometric_mean(values):.2f}x | {slow} | {min(values):.2f}x |"
-
-
-def summary(records: list[Record], worst: int) -> Iterator[str]:
-    timed = [record for record in records if "torch" in record]
-    groups: dict[str, list[float]] = defaultdict(list)
-    for axis in ("table", "family", "mode", "size", "layout", "dtype", "isa"):
-        for record in sorted(timed, key=lambda record: record[axis]):
-            groups[f"{axis}: {record[axis]}"] += ratios(record)
+def line(labels: Iterable[str], records: list[Record]) -> str:
+    cells = [*labels, str(len(records))]
     for interface in INTERFACES:
-        groups[f"interface: {interface}"] = [r for record in timed for r in ratios(record, [interface])]
-    groups["**all**"] = [r for record in timed for r in ratios(record)]
+        values = [ratio for record in records for ratio in ratios(record, [interface])]
+        slow = sum(value < SLOW for value in values)
+        cells += [f"{geometric_mean(values):.2f}x", f"{slow / len(values):.1%}"] if values else ["", ""]
+    return f"| {' | '.join(cells)} |"
 
-    yield f"| Kiln against PyTorch | Timings | Geometric mean | Below {SLOW}x | Worst |"
-    yield "|---|--:|--:|--:|--:|"
-    yield from (line(label, values) for label, values in groups.items() if values)
+
+def summary(records: list[Record], axes: list[str], worst: int) -> Iterator[str]:
+    """A line for each combination of the axes, with the geometric means of its ratios, and the worst cases."""
+    timed = [record for record in records if "torch" in record]
+    groups: dict[tuple[str, ...], list[Record]] = defaultdict(list)
+    for record in timed:
+        groups[tuple(record[axis] for axis in axes)].append(record)
+
+    yield f"| {' | '.join(axes)} | Cases | Plain | Below {SLOW}x | Compiled | Below {SLOW}x |"
+    yield "|---" * len(axes) + "|--:" * 5 + "|"
+    yield from (line(labels, groups[labels]) for labels in sorted(groups, reverse=True))
+    yield line(["all"] * len(axes), timed)
     yield "\n| Worst cases | PyTorch, µs | Plain, µs | Compiled, µs | Ratio |"
     yield "|---|--:|--:|--:|--:|"
     for record in sorted(timed, key=lambda record: min(ratios(record)))[:worst]:

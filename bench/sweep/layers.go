@@ -105,6 +105,9 @@ var layers = map[string]row{
 	"CausalConv": pure(func(in []tensor) tensor {
 		return first(ssm.CausalConv(in[0], in[1], in[2], nil, nn.Layout{}))
 	}),
+	"LinearCausalConv": pure(func(in []tensor) tensor {
+		return first(ssm.LinearCausalConv(in[0], in[1], in[2], nil, nn.Layout{}))
+	}),
 	"SSD": pure(func(in []tensor) tensor {
 		return first(ssm.SSD(ssm.SSDInputs{X: in[0], Dt: in[1], LogDecay: in[2], B: in[3], C: in[4], D: in[5]}))
 	}),

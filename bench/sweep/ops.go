@@ -184,6 +184,7 @@ var ops = map[string]function{
 	"Outer":         binary(func(x, y tensor) tensor { return x.Outer(y) }),
 	"MatMul":        binary(func(x, y tensor) tensor { return x.MatMul(y) }),
 	"MatMul/vector": binary(func(x, y tensor) tensor { return x.MatMul(y) }),
+	"MatMulAdd":     ternary(func(x, y, z tensor) tensor { return x.MatMulAdd(y, z) }),
 	"Einsum":        binary(func(x, y tensor) tensor { return kiln.Einsum("ij,jk->ki", x, y) }),
 
 	"Complex": binary(func(x, y tensor) tensor { return kiln.Complex(x, y) }),
