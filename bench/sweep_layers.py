@@ -20,18 +20,18 @@ def pure(inputs: Inputs, function: Callable[..., Results], same_values: bool = T
 
 
 def module(inputs: Inputs, build: Callable[[Tensor], nn.Module]) -> Row:
-    return Row(inputs, lambda x: build(x).to(x.dtype), same_values=False)
+    return Row(inputs, lambda x, *_: build(x).to(x.dtype), same_values=False)
 
 
 class Pass(nn.Module):
-    """A function of some modules, or of some weights, and of an input."""
+    """A function of some modules, or of some weights, and of inputs."""
 
     def __init__(self, function: Callable[..., Tensor], *parts: nn.Module | Tensor) -> None:
         super().__init__()
         self.function, self.parts = function, nn.ParameterList(parts)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.function(*self.parts, x)
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self.function(*self.parts, *inputs)
 
 
 def matrices(
@@ -159,6 +159,11 @@ def gated_mlp(x: Tensor) -> nn.Module:
     return Pass(lambda into, out, x: out((h := into(x).chunk(2, 1))[0] * F.silu(h[1])), *parts)
 
 
+def head_loss(x: Tensor) -> nn.Module:
+    head = nn.Linear(x.size(1), 4 * x.size(1), False)
+    return Pass(lambda head, x, targets: F.cross_entropy(head(x), targets), head)
+
+
 def lora(x: Tensor) -> nn.Module:
     width = x.size(1)
     parts = nn.Linear(width, width), nn.Linear(width, 8, False), nn.Linear(8, width, False)
@@ -256,6 +261,7 @@ FAMILIES: dict[str, dict[str, Row]] = {
     },
     "linear": {
         "Linear": module(features, lambda x: nn.Linear(x.size(1), x.size(1))),
+        "Linear/loss": module(lambda d: [x := features(d)[0], d.integers(4 * x.size(1), len(x))], head_loss),
         "LoRA": module(features, lora),
         "GatedMLP": module(features, gated_mlp),
         "Embedding": pure(lambda d: [d.normal(), d.integers(d.rows, d.rows)], lambda w, i: F.embedding(i, w)),

@@ -29,7 +29,7 @@ def line(labels: Iterable[str], records: list[Record]) -> str:
 
 
 def summary(records: list[Record], axes: list[str], worst: int) -> Iterator[str]:
-    """A line for each combination of the axes, with the geometric means of its ratios, and the worst cases."""
+    """A line for each combination of the axes, with its geometric means, and then the worst cases."""
     timed = [record for record in records if "torch" in record]
     groups: dict[tuple[str, ...], list[Record]] = defaultdict(list)
     for record in timed:

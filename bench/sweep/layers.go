@@ -30,11 +30,12 @@ var layers = map[string]row{
 	"MatMul/deep":       pair(tensor.MatMul),
 	"MatMul/dot":        pair(tensor.MatMul),
 
-	"Linear":    module(func(s *kiln.Scope, x tensor) *nn.Linear { return nn.NewLinear(s, x.Dim(1), x.Dim(1)) }),
-	"LoRA":      module(adapted),
-	"GatedMLP":  module(func(s *kiln.Scope, x tensor) *nn.GatedMLP { return nn.NewGatedMLP(s, x.Dim(1), 2*x.Dim(1)) }),
-	"Embedding": pair(func(table, ids tensor) tensor { return table.Take(0, ids) }),
-	"PReLU":     module(func(_ *kiln.Scope, x tensor) *nn.PReLU { return nn.NewPReLU(x.Dim(1)) }),
+	"Linear":      module(func(s *kiln.Scope, x tensor) *nn.Linear { return nn.NewLinear(s, x.Dim(1), x.Dim(1)) }),
+	"Linear/loss": headLoss,
+	"LoRA":        module(adapted),
+	"GatedMLP":    module(func(s *kiln.Scope, x tensor) *nn.GatedMLP { return nn.NewGatedMLP(s, x.Dim(1), 2*x.Dim(1)) }),
+	"Embedding":   pair(func(table, ids tensor) tensor { return table.Take(0, ids) }),
+	"PReLU":       module(func(_ *kiln.Scope, x tensor) *nn.PReLU { return nn.NewPReLU(x.Dim(1)) }),
 
 	"Dropout":        dropping(nn.Dropout(0.1)),
 	"ChannelDropout": dropping(nn.ChannelDropout(0.1)),
@@ -170,6 +171,12 @@ func adapted(s *kiln.Scope, x tensor) *nn.Linear {
 	l := nn.NewLinear(s, x.Dim(1), x.Dim(1))
 	nn.AddLoRA(s, l, nn.LoRAConfig{})
 	return l
+}
+
+func headLoss(s *kiln.Scope, in []tensor) (function, []*kiln.Var) {
+	l := nn.NewLinearNoBias(s, in[0].Dim(1), 4*in[0].Dim(1))
+	nn.Cast(l, in[0].DType())
+	return func(s *kiln.Scope, in ...tensor) []tensor { return []tensor{l.CrossEntropy(s, in[0], in[1])} }, nn.Params(l).Vars()
 }
 
 func batchNorm(_ *kiln.Scope, x tensor) *nn.BatchNorm { return nn.NewBatchNorm(x.Dim(1)) }
