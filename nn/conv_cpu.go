@@ -42,7 +42,8 @@ func (c convolution) imagesOnCPU() {
 	}
 	source, sums := b.patches()
 	weights := b.packWeights()
-	k.Parallel(b.grid(), func(task kernel.Index) {
+	k.Parallel(b.grid(), func(place kernel.Index) {
+		task := b.taskAt(place)
 		source, sums := source.allocated(b.dtype), sums.allocated(b.dtype)
 		sourceAnchor, anchor, steps := b.locate(task[2])
 		b.clear(source)
@@ -55,7 +56,7 @@ func (c convolution) imagesOnCPU() {
 					from := convRange{first, count}
 					source.fill(sourceAnchor, b.from.run(groups, from))
 					last := first.Add(count).Equal(b.from.channels)
-					ahead := prefetching(k, append(b.next(source, task, first), sums.lookahead(last, anchor, b.to.run(groups, to)))...)
+					ahead := prefetching(k, append(b.next(source, place, first), sums.lookahead(last, anchor, b.to.run(groups, to)))...)
 					b.inStrips(groups, to, ahead, func(strip convRange, ahead prefetches) {
 						b.applyTaps(source, sums, steps, count, strip, ahead, weights(groups.first, to.first, strip, from))
 					})
@@ -66,13 +67,30 @@ func (c convolution) imagesOnCPU() {
 	})
 }
 
+// interleaved reports whether several blocks of groups share the result's cache lines. The tasks
+// of a box then follow one another, so that one thread takes them.
+func (b convBlocking) interleaved() bool { return b.to.channelsLast && b.groups > b.groupBlock }
+
 func (b convBlocking) grid() []int {
-	return []int{ceilDiv(b.groups, b.groupBlock), ceilDiv(b.to.channels, b.toBlock), volume(b.boxes)}
+	groups, blocks := ceilDiv(b.groups, b.groupBlock), ceilDiv(b.to.channels, b.toBlock)
+	if b.interleaved() {
+		return []int{volume(b.boxes), groups, blocks}
+	}
+	return []int{groups, blocks, volume(b.boxes)}
+}
+
+// taskAt returns the block of groups, the block of channels and the box at a place in the grid.
+func (b convBlocking) taskAt(place kernel.Index) kernel.Index {
+	if b.interleaved() {
+		return kernel.Index{place[1], place[2], place[0]}
+	}
+	return place
 }
 
 // next looks ahead to the patch after the one of a task and a first channel, and to its weights.
-func (b convBlocking) next(source convPatch, task kernel.Index, first kernel.Value) []lookahead {
-	at, wanted := following(b.k, append(b.grid(), ceilDiv(b.from.channels, b.fromBlock)), append(slices.Clone(task), first.Div(b.fromBlock)))
+func (b convBlocking) next(source convPatch, place kernel.Index, first kernel.Value) []lookahead {
+	at, wanted := following(b.k, append(b.grid(), ceilDiv(b.from.channels, b.fromBlock)), append(slices.Clone(place), first.Div(b.fromBlock)))
+	copy(at, b.taskAt(at))
 	anchor, _, _ := b.locate(at[2])
 	from := convRange{at[3].Mul(b.fromBlock), b.fromBlock}
 	ahead := []lookahead{source.lookahead(wanted, anchor, b.from.run(convRange{at[0].Mul(b.groupBlock), b.groupBlock}, from))}
