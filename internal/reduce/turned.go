@@ -41,20 +41,24 @@ func (r reduction) turnedRows() {
 }
 
 // turnedColumns gives the results of columns, by turning a square of x at a time.
+// What is more than a load goes through a Local, so that it is built only once.
 func (r reduction) turnedColumns() {
 	k, n, inner, lanes := r.k, r.x.Dim(1), r.x.Dim(2), r.k.Lanes()
+	plain := r.x.Plain()
 	k.Parallel([]int{r.y.Dim(0), ints.CeilDiv(inner, lanes), r.y.Dim(1)}, func(task kernel.Index) {
 		size, left := blockSize(inner), task[1].Mul(lanes)
-		columns := k.Local(r.x.DType().Computed(), lanes, size+lanes)
 		running := k.Var(r.identity())
 		k.Block(n, size, task[2], func(top kernel.Value, rows int) {
-			k.For(0, k.Int(inner).Sub(left).Min(lanes), func(j kernel.Value) {
-				k.Across(rows, func(i kernel.Value) { columns.Store(r.x.Load(task[0], top.Add(i), left.Add(j)), j, i) })
-			})
+			load := func(j, i kernel.Value) kernel.Value { return r.x.Load(task[0], top.Add(i), left.Add(j).Min(inner-1)) }
+			if !plain || rows%lanes != 0 {
+				columns := k.Local(r.x.DType().Computed(), lanes, size+lanes)
+				k.For(0, lanes, func(j kernel.Value) { k.Across(rows, func(i kernel.Value) { columns.Store(load(j, i), j, i) }) })
+				load = func(j, i kernel.Value) kernel.Value { return columns.Load(j, i) }
+			}
 			k.Blocks(rows, lanes, func(start kernel.Value, count int) {
 				square := make([]kernel.Value, lanes)
 				for j := range square {
-					square[j] = columns.Load(k.Int(j), start.Add(k.Lane()))
+					square[j] = load(k.Int(j), start.Add(k.Lane()))
 				}
 				for _, row := range k.Transpose(square)[:count] {
 					running.Set(r.Combine(running.Get(), row))
