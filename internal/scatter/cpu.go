@@ -1,6 +1,8 @@
 package scatter
 
 import (
+	"math/bits"
+
 	"github.com/kiln/kiln/internal/ints"
 	"github.com/kiln/kiln/kernel"
 )
@@ -16,8 +18,9 @@ func (p Problem) byLine(k *kernel.Builder) {
 	p.Updates = p.Updates.Along(1)
 	rows, result := p.Rows.Along(1).Reshape(lines*n), p.Result.Reshape(lines*n)
 	together := min(lines, max(batch/max(n, m), 1))
+	room := 1 << bits.Len(uint(max(together*n-1, 0))) // so that one instruction keeps a place inside
 	k.Parallel([]int{ints.CeilDiv(lines, together)}, func(task kernel.Index) {
-		sums, places, updates := k.Local(t, together*n), k.Local(kernel.I32, batch), k.Local(t, batch)
+		sums, places, updates := k.Local(t, room), k.Local(kernel.I32, batch), k.Local(t, batch)
 		k.Block(lines, together, task[0], func(top kernel.Value, count int) {
 			k.Across(count*n, func(i kernel.Value) { sums.Store(rows.Load(top.Mul(n).Add(i)), i) })
 			k.Blocks(count*m, batch, func(start kernel.Value, size int) {
@@ -28,7 +31,7 @@ func (p Problem) byLine(k *kernel.Builder) {
 					places.Store(own[0].Mul(n).Add(row), i)
 					updates.Store(p.Updates.Load(at...), i)
 				})
-				k.For(0, size, func(i kernel.Value) { p.apply(updates.Load(i), sums, below(places.Load(i), count*n)) })
+				k.For(0, size, func(i kernel.Value) { p.apply(updates.Load(i), sums, places.Load(i).Cast(kernel.I64).And(room-1)) })
 			})
 			result.Stream(kernel.Index{top.Mul(n)}, count*n, func(i kernel.Value) { result.Store(sums.Load(i), top.Mul(n).Add(i)) })
 		})
