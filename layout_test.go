@@ -109,7 +109,7 @@ func TestNonZeroOfSeveralBlocks(t *testing.T) {
 	})
 }
 
-// A CPU shuffles whole vectors to load and store every other element.
+// A CPU shuffles whole vectors to load and store every other element, and to load each twice.
 func TestInterleaving(t *testing.T) {
 	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
 		for _, dtype := range []kiln.DType{kiln.F32, kiln.U8} {
@@ -117,6 +117,7 @@ func TestInterleaving(t *testing.T) {
 			even, odd := x.SliceStep(0, 0, 2*77, 2), x.SliceStep(0, 1, 2*77, 2)
 			tensortest.Identical(t, "the odd elements", odd, kiln.Arange(kiln.I32, 77).MulAdd(2, 1).Cast(dtype))
 			tensortest.Identical(t, "all", kiln.Stack(1, even, odd), x.Reshape(77, 2))
+			tensortest.Identical(t, "each twice", x.Reshape(-1, 1).Repeat(1, 2), kiln.Arange(kiln.I32, 4*77).To(d).Reshape(-1, 2).Cast(kiln.F32).Mul(0.5).Floor().Cast(dtype))
 		}
 	})
 }

@@ -219,15 +219,22 @@ func (k *Builder) quotient(a *affine, d int64) *affine {
 // exactInF32 bounds the integers that divideByConstant divides as floats.
 const exactInF32 = 1 << 21
 
-// quotientInParts spares a CPU dividing large numbers lane by lane: it divides what
-// all lanes share, and leaves them the remainder. It returns nil where that does not help.
+// quotientInParts spares a CPU dividing large numbers lane by lane, or small ones in every
+// round of a loop: it divides what all lanes share, and leaves them the remainder.
+// It returns nil where that does not help.
 func (k *Builder) quotientInParts(a *affine, d int64) *affine {
-	if k.OnGPU() || !a.varies() || a.span.hi < exactInF32 || d&(d-1) == 0 {
+	if k.OnGPU() || !a.varies() {
 		return nil
 	}
 	varying, uniform := a.partition(term.varies)
 	own, shared := sumOf(varying, 0), sumOf(uniform, a.offset)
 	if own.span.lo < 0 || !own.span.bounded() || own.span.hi+d >= exactInF32 || shared.span.lo < 0 || !shared.span.bounded() {
+		return nil
+	}
+	if shared.isMultipleOf(d) && (a.offset != 0 || len(uniform) > 0) {
+		return k.quotient(shared, d).plus(k.quotient(own, d), 1)
+	}
+	if a.span.hi < exactInF32 || d&(d-1) == 0 {
 		return nil
 	}
 	q := k.quotient(shared, d)

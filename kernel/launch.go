@@ -81,7 +81,7 @@ func (k *Builder) Each(shape []int, body func(at Index)) {
 func (k *Builder) eachOnCPU(shape []int, body func(at Index)) {
 	last := lastLongAxis(shape)
 	firsts := []int{last}
-	if last > 0 && shape[last]%k.lanes != 0 && (shape[last] < 8*k.lanes || k.hasCold) {
+	if last > 0 && shape[last]%(lineBytes/4) != 0 && (shape[last] < 8*k.lanes || k.hasCold) {
 		firsts = ints.UpTo(last + 1)
 	}
 	var best *launch

@@ -104,6 +104,8 @@ func (b *Buffer) loadMemory(at Index) Value {
 		x = k.loadReversed(vectorTypes[t], a)
 	case k.shuffles(a, 2):
 		x = k.loadAlternate(vectorTypes[t], a)
+	case k.doubles(a):
+		x = k.loadDoubled(vectorTypes[t], a)
 	default:
 		x = k.access(ir.Gather, vectorTypes[t], a, k.laneOffsets(a))
 	}

@@ -3,7 +3,7 @@ package kernel
 import "github.com/kiln/kiln/internal/ir"
 
 // A CPU takes a cycle or more for each lane of a gather or a scatter. Where lanes
-// run backwards or skip every other element, it moves whole vectors and shuffles them.
+// run backwards, skip every other element or take each twice, it moves whole vectors and shuffles them.
 
 // shuffles reports whether an access by the lanes to elements so far apart is one of those.
 func (k *Builder) shuffles(a address, step int64) bool {
@@ -27,6 +27,20 @@ func (k *Builder) loadAlternate(typ ir.Type, a address) *ir.Instr {
 		low, high = k.emit(ir.ZipLow, typ, low, high), k.emit(ir.ZipHigh, typ, low, high)
 	}
 	return low
+}
+
+// doubles reports whether each two lanes read the next element.
+func (k *Builder) doubles(a address) bool {
+	t := a.lanes.terms
+	return len(t) == 1 && t[0].times == 1 && t[0].in.Op == ir.ShiftRight && t[0].in.Imm == 1 && t[0].in.Args[0].Op == ir.Lane &&
+		k.block.mask == nil && !k.OnGPU()
+}
+
+func (k *Builder) loadDoubled(typ ir.Type, a address) *ir.Instr {
+	k.block.mask = k.Lane().Less(k.lanes / 2).vector() // so as not to read past the last element
+	x := k.access(ir.Load, typ, a)
+	k.block.mask = nil
+	return k.emit(ir.ZipLow, typ, x, x)
 }
 
 // storeAlternate pays only where there are mask registers.
