@@ -14,7 +14,7 @@ def each(*draws: Callable[[Draw], Tensor]) -> Inputs:
 
 X, XY, XYZ = (each(*[Draw.normal] * count) for count in (1, 2, 3))
 POSITIVE, FRACTION = each(Draw.positive), each(Draw.fraction)
-SIGNS = each(lambda d: (2 * d.mask() - 1).to(d.dtype))  # whose products are the same in any precision
+SIGNS = each(lambda d: (2 * d.mask() - 1).to(d.dtype))  # whose products and sums are exact
 MASK, MASKS, MASKED = each(Draw.mask), each(Draw.mask, Draw.mask), each(Draw.normal, Draw.mask)
 INTEGERS = each(lambda d: d.integers(1 << 20), lambda d: d.integers(100) + 1)
 VECTORS = each(lambda d: d.normal(d.rows), lambda d: d.normal(d.columns))
@@ -147,7 +147,7 @@ FAMILIES: dict[str, dict[str, Row]] = {
         "Var/first": op(X, lambda x: x.var(0)),
         "Std": op(X, lambda x: x.std(1)),
         "Norm": op(X, lambda x: torch.linalg.vector_norm(x, 2, 1)),
-        "Norm/all": op(X, lambda x: torch.linalg.vector_norm(x, 2)),
+        "Norm/all": op(SIGNS, lambda x: torch.linalg.vector_norm(x, 2)),
         "Normalize": op(X, lambda x: F.normalize(x, dim=1)),
         "CosineSimilarity": op(XY, F.cosine_similarity),
         "LogSumExp": op(X, lambda x: x.logsumexp(1)),
