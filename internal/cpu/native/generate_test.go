@@ -350,7 +350,11 @@ func (g *generator) transfer(op ir.Op, t ir.Type, data *ir.Instr) *ir.Instr {
 	args := []*ir.Instr{offset}
 	if op == ir.Gather || op == ir.Scatter {
 		it := pick(g.Rand, g.integers...)
-		args = append(args, g.op(ir.Sub, g.op(ir.And, g.operand(it), g.constant(it, 63)), g.constant(it, 32)))
+		index := g.op(ir.Sub, g.op(ir.And, g.operand(it), g.constant(it, 63)), g.constant(it, 32))
+		if lane := g.emit(ir.Lane, it, 0); g.oneIn(3) { // a constant stride
+			index = pick(g.Rand, g.op(ir.Mul, lane, g.constant(it, g.Int64N(5)-2)), g.emit(ir.ShiftLeft, it, 1, lane))
+		}
+		args = append(args, index)
 	}
 	if data != nil {
 		args, moved = append(args, data), data.Type

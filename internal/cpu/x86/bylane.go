@@ -77,12 +77,41 @@ func (e *emitter) convertByLane(v *value) {
 }
 
 var (
-	inserts      = [...]*form{1: def("vpinsrb", "rvai", 0x660F3A20, 1), 2: def("vpinsrw", "rvai", 0x660FC4, 2)}
+	inserts = [...]*form{
+		1: def("vpinsrb", "rvai", 0x660F3A20, 1), 2: def("vpinsrw", "rvai", 0x660FC4, 2),
+		4: def("vpinsrd", "rvai", 0x660F3A22, 4), 8: def("vpinsrq", "rvai", 0x660F3A22, w1|8),
+	}
 	vinsertf32x4 = def("vinsertf32x4", "rvxi", 0x660F3A18, evexOnly)
+	vinsertf128  = def("vinsertf128", "rvxi", 0x660F3A18, vexOnly)
 )
 
-// loadByLane translates a Load or Gather of one or two bytes. It collects them in
-// registers, since a vector that was stored in parts is slow to load.
+// strideOf returns how many elements apart the lanes of an access are, if that is a small constant.
+func strideOf(x native.Access) (stride int, ok bool) {
+	const mostBits, most = 20, 1 << 20
+	switch i := x.Index; {
+	case i == nil:
+		return 1, true
+	case i.Op == ir.ShiftLeft && i.Args[0].Op == ir.Lane && i.Imm <= mostBits:
+		return 1 << i.Imm, true
+	case i.Op == ir.Mul && i.Args[0].Op == ir.Lane && i.Args[1].Op == ir.Const:
+		return int(i.Args[1].Imm), i.Args[1].Imm >= -most && i.Args[1].Imm <= most
+	}
+	return 0, false
+}
+
+// goesByLane reports whether an access has no instruction, or only a gather or a scatter
+// that is slower than moving the lanes from known places.
+func (e *emitter) goesByLane(v *value) bool {
+	x, narrow := native.AccessOf(v), v.Buffer.ElemSize < 4
+	if x.Index == nil {
+		return narrow && x.Mask != nil && !e.avx512
+	}
+	_, strided := strideOf(x)
+	return narrow || strided && x.Mask == nil || x.Data != nil && !e.avx512
+}
+
+// loadByLane translates a Load or Gather. It collects the lanes in registers,
+// since a vector that was stored in parts is slow to load.
 func (e *emitter) loadByLane(v *value) {
 	size, each := v.Buffer.ElemSize, e.laneAccess(v)
 	parts := make([]operand, (size*e.lanes+15)/16)
@@ -96,8 +125,12 @@ func (e *emitter) loadByLane(v *value) {
 		part := parts[lane*size/16]
 		e.vector(inserts[size], 16, part, part, element, imm(int64(lane%(16/size))))
 	})
-	if len(parts) > 1 {
-		e.vector(vinsertf32x4, 32, parts[0], parts[0], parts[1], imm(1))
+	join := vinsertf128
+	if e.avx512 {
+		join = vinsertf32x4
+	}
+	for i, part := range parts[1:] {
+		e.vector(join, size*e.lanes, parts[0], parts[0], part, imm(int64(i+1)))
 	}
 	e.vector(vectorLoads[size], e.width(v.Type), e.define(), parts[0])
 }
@@ -123,10 +156,11 @@ func (e *emitter) laneAccess(v *value) func(whole func(first operand), body func
 	x, size := native.AccessOf(v), v.Buffer.ElemSize
 	first := e.indexableAddress(v)
 	var offset, selected operand
-	if x.Index != nil {
+	stride, strided := strideOf(x)
+	if !strided {
 		offset = e.temp(regalloc.Scalar)
 		e.vector(vmovupsStore, e.width(x.Index.Type), e.inFrame(stagingAt+64), e.use(x.Index))
-	} else if !fitsInt32(first.number + 64) {
+	} else if !fitsInt32(first.number + int64(e.lanes*stride*size)) {
 		base := e.temp(regalloc.Scalar)
 		e.scalar(lea, base, first)
 		first = at(base.reg, 0)
@@ -148,8 +182,8 @@ func (e *emitter) laneAccess(v *value) func(whole func(first operand), body func
 				e.scalar(testImm, selected, imm(1<<lane))
 				skip = e.JumpIf(equal)
 			}
-			if x.Index == nil {
-				body(lane, at(first.reg, int(first.number)+lane*size))
+			if strided {
+				body(lane, at(first.reg, int(first.number)+lane*stride*size))
 			} else {
 				bytes := laneBytes(x.Index.Type)
 				e.scalar(scalarLoads[bytes], offset, e.inFrame(stagingAt+64+lane*bytes))

@@ -47,7 +47,7 @@ func widths(f *form) []int {
 		return []int{0}
 	case is("kmov", "kortest", "vmovd", "vmovq", "vpextr", "vpinsr", "vcvttss", "vcvttsd", "vcvtsi"):
 		return []int{16}
-	case is("k", "vextractf128", "vperm2f128"):
+	case is("k", "vextractf128", "vinsertf128", "vperm2f128"):
 		return []int{32}
 	case is("vpermpd", "vshuff32x4", "vinsertf32x4"):
 		return []int{32, 64}

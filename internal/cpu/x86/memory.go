@@ -35,7 +35,7 @@ var (
 
 func (e *emitter) MemoryStep(v *value) {
 	x, size := native.AccessOf(v), v.Buffer.ElemSize
-	switch byLane := size < 4 && (x.Index != nil || x.Mask != nil && !e.avx512) || v.Op == ir.Scatter && !e.avx512; {
+	switch byLane := e.goesByLane(v); {
 	case byLane && x.Data != nil:
 		e.storeByLane(v)
 	case byLane:
