@@ -55,10 +55,12 @@ func Kernel(k *kernel.Builder, m Monoid, x, y *kernel.Buffer) {
 	case inner == 1 && n >= shortRow && x.Dim(0) >= k.Lanes() && !x.Contiguous(1) && x.Contiguous(0):
 		r.turnedRows()
 	case inner == 1 && n >= shortRow:
+		r.x = x.Along(1)
 		r.rows()
 	case min(n, inner) >= k.Lanes() && !x.Contiguous(2) && x.Contiguous(1):
 		r.turnedColumns()
 	case inner >= narrow && n > shortRow:
+		r.x = x.Along(2)
 		r.columnBlocks()
 	default:
 		r.columns()
