@@ -159,10 +159,15 @@ func (t *Tensor) SearchSorted(values *Tensor) *Tensor {
 	lists, n, _ := t.around(last)
 	sought := values.Cast(max(dt, U8)).Reshape(lists, values.Size()/max(lists, 1))
 	return record(&graph.Op{
-		Name: op, Kind: graph.Indexed, Inputs: []*graph.Node{t.Cast(dt).sortable(op, last).Reshape(lists, n).node(), sought.node()},
+		Name: op, Kind: graph.Indexed, Inputs: []*graph.Node{t.Cast(dt).sortable(op, last).Reshape(lists, n).keys().node(), sought.node()},
 		Element: func(k *kernel.Builder, in []*kernel.Buffer, at kernel.Index) kernel.Value {
 			key := sorting.Key(in[1].Load(at...))
-			return sorting.Search(k, n, func(i kernel.Value) kernel.Value { return sorting.Key(in[0].LoadOr(0, at[0], i)).Less(key) })
+			return sorting.Search(k, n, func(i kernel.Value) kernel.Value { return in[0].LoadOr(0, at[0], i).Less(key) })
 		},
 	}, I32, sought.shape()).Reshape(values.shape()...).Cast(I64)
+}
+
+// keys returns integers that are ordered as t's elements are.
+func (t *Tensor) keys() *Tensor {
+	return pointwise("key", sorting.KeyType(t.DType()), func(_ *kernel.Builder, x []kernel.Value) kernel.Value { return sorting.Key(x[0]) }, nil, t)
 }

@@ -19,7 +19,7 @@ const MaxLength = 1 << 29
 // that come first in rising or falling order. NaN is above all numbers.
 func Kernel(k *kernel.Builder, x, y *kernel.Buffer, falling bool) {
 	rows, n := []int{x.Dim(0), x.Dim(2)}, x.Dim(1)
-	s := sorter{k, rows, keyType(x.DType()).Size() / 4}
+	s := sorter{k, rows, KeyType(x.DType()).Size() / 4}
 	first := s.leading(n, y.Dim(1), func(row kernel.Index, i kernel.Value) entry {
 		key := Key(x.LoadOr(0, row[0], i, row[1]))
 		if falling {
@@ -32,7 +32,7 @@ func Kernel(k *kernel.Builder, x, y *kernel.Buffer, falling bool) {
 
 // Key returns an integer that is ordered as x is, with NaN last and both zeros equal.
 func Key(x kernel.Value) kernel.Value {
-	t := keyType(x.DType())
+	t := KeyType(x.DType())
 	if !x.DType().IsFloat() {
 		return x.Cast(t)
 	}
@@ -40,7 +40,8 @@ func Key(x kernel.Value) kernel.Value {
 	return x.IsNaN().Select(greatest(t), x.Bits().Less(0).Select(magnitude.Neg(), magnitude))
 }
 
-func keyType(t kernel.DType) kernel.DType {
+// KeyType returns the type of the Key of a number.
+func KeyType(t kernel.DType) kernel.DType {
 	if t.Size() == 8 {
 		return kernel.I64
 	}
