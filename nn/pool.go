@@ -21,15 +21,15 @@ type Pool struct {
 
 // MaxPool returns the greatest element of each window, or NaN if it has one.
 func MaxPool(x *kiln.Tensor, p Pool) *kiln.Tensor {
-	y, _ := MaxPoolWithIndices(x, p)
+	y, _ := maxPool(x, p.windows("nn.MaxPool", x), false)
 	return y
 }
 
 // MaxPoolWithIndices also returns where each result was found, as its row-major position within
 // the pooled axes: the first of equal elements, or the last NaN. That element gets the gradient.
-// The indices are I64, and cost nothing unless they are read.
+// The indices are I64.
 func MaxPoolWithIndices(x *kiln.Tensor, p Pool) (y, indices *kiln.Tensor) {
-	return maxPool(x, p.windows("nn.MaxPool", x))
+	return maxPool(x, p.windows("nn.MaxPool", x), true)
 }
 
 // AvgPool returns the mean of each window. What overhangs the padding in CeilMode never counts.
@@ -49,13 +49,13 @@ func AdaptiveAvgPool(x *kiln.Tensor, size ...int) *kiln.Tensor {
 
 // AdaptiveMaxPool is [MaxPool] with the windows of [AdaptiveAvgPool].
 func AdaptiveMaxPool(x *kiln.Tensor, size ...int) *kiln.Tensor {
-	y, _ := AdaptiveMaxPoolWithIndices(x, size...)
+	y, _ := maxPool(x, adaptiveWindows("nn.AdaptiveMaxPool", x, size), false)
 	return y
 }
 
 // AdaptiveMaxPoolWithIndices is [MaxPoolWithIndices] with the windows of [AdaptiveAvgPool].
 func AdaptiveMaxPoolWithIndices(x *kiln.Tensor, size ...int) (y, indices *kiln.Tensor) {
-	return maxPool(x, adaptiveWindows("nn.AdaptiveMaxPool", x, size))
+	return maxPool(x, adaptiveWindows("nn.AdaptiveMaxPool", x, size), true)
 }
 
 func avgPool(x *kiln.Tensor, w poolWindows, excludePadding bool) *kiln.Tensor {
@@ -69,13 +69,16 @@ func avgPool(x *kiln.Tensor, w poolWindows, excludePadding bool) *kiln.Tensor {
 	return kiln.Apply(avgPoolOp{w, excludePadding}, w.volumes(x))[0].Reshape(shape...)
 }
 
-func maxPool(x *kiln.Tensor, w poolWindows) (y, indices *kiln.Tensor) {
+func maxPool(x *kiln.Tensor, w poolWindows, withIndices bool) (y, indices *kiln.Tensor) {
 	shape := w.resultShape(x)
 	if slices.Contains(shape, 0) {
 		return emptyPool(x, shape), emptyPool(x, shape).Cast(kiln.I64)
 	}
-	out := kiln.Apply(maxPoolOp{w}, w.volumes(x))
-	return out[0].Reshape(shape...), out[1].Reshape(shape...).Cast(kiln.I64)
+	out := kiln.Apply(maxPoolOp{w, withIndices}, w.volumes(x))
+	if withIndices {
+		indices = out[1].Reshape(shape...).Cast(kiln.I64)
+	}
+	return out[0].Reshape(shape...), indices
 }
 
 // emptyPool returns none of x, on its device and with a zero gradient.

@@ -2,6 +2,7 @@ package nn
 
 import (
 	"math"
+	"slices"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/kernel"
@@ -9,7 +10,17 @@ import (
 
 // maxPoolOp finds the greatest element of each window of volumes [count, depth, height, width],
 // and its position in its volume.
-type maxPoolOp struct{ poolWindows }
+type maxPoolOp struct {
+	poolWindows
+	withIndices bool // otherwise only the gradient reads them, and inference does not compute them
+}
+
+func (op maxPoolOp) Saved() int {
+	if op.withIndices {
+		return 0
+	}
+	return 1
+}
 
 // Define pools the last axis first, so that ties go to the first element in row-major order.
 func (op maxPoolOp) Define(in []*kiln.Tensor) []*kiln.Tensor {
@@ -60,7 +71,7 @@ func (op maxPoolOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 }
 
 func (op maxPoolOp) Backward(b *kiln.Backward) []*kiln.Tensor {
-	return kiln.Apply(maxPoolBackwardOp(op), b.Grads[0], b.Outputs[1])
+	return kiln.Apply(maxPoolBackwardOp{op.poolWindows}, b.Grads[0], slices.Concat(b.Outputs, b.Saved)[1])
 }
 
 // maxPoolBackwardOp takes the gradient of maxPoolOp's result, and its indices.
