@@ -44,6 +44,8 @@ func Kernel(k *kernel.Builder, p Problem) {
 		p.byLine(k)
 	case !k.OnGPU() && p.Shared && m > 0 && inner >= k.Lanes():
 		p.byCounting(k)
+	case !k.OnGPU() && inner >= k.Lanes() && n*min(inner, stripWidth) <= longLine:
+		p.byStrip(k)
 	default:
 		p.byColumn(k)
 	}
