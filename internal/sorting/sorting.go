@@ -19,7 +19,10 @@ const MaxLength = 1 << 29
 // that come first in rising or falling order. NaN is above all numbers.
 func Kernel(k *kernel.Builder, x, y *kernel.Buffer, falling bool) {
 	rows, n := []int{x.Dim(0), x.Dim(2)}, x.Dim(1)
-	s := sorter{k, rows, KeyType(x.DType()).Size() / 4}
+	if rows[1] == 1 {
+		x = x.Along(1)
+	}
+	s := sorter{k, x, rows, KeyType(x.DType()).Size() / 4}
 	first := s.leading(n, y.Dim(1), func(row kernel.Index, i kernel.Value) entry {
 		key := Key(x.LoadOr(0, row[0], i, row[1]))
 		if falling {
@@ -55,6 +58,7 @@ type source func(row kernel.Index, i kernel.Value) entry
 
 type sorter struct {
 	k     *kernel.Builder
+	x     *kernel.Buffer
 	rows  []int // outer and inner
 	words int   // in an entry
 }
@@ -83,7 +87,11 @@ func (s sorter) leading(n, count int, at source) source {
 	ranking := s.sorted(groups, func(row kernel.Index, group kernel.Value) entry {
 		best := newVariable(k, s.padding())
 		k.For(0, k.Param(size), func(member kernel.Value) {
-			first, _ := ordered(at(row, member.Mul(groups).Add(group)), best.get())
+			i := member.Mul(groups).Add(group)
+			if s.rows[1] == 1 { // a processor does not foresee these strides
+				s.x.Prefetch(row[0].Add(1), i, row[1])
+			}
+			first, _ := ordered(at(row, i), best.get())
 			best.set(first)
 		})
 		return best.get()
