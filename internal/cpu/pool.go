@@ -4,6 +4,7 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/kiln/kiln/internal/device"
 )
@@ -17,6 +18,10 @@ const (
 )
 
 const maxUnits = 64 // into how many units a share is cut at most
+
+// A worker spins this long for each that the pool has, and only then sleeps. Go wakes
+// its threads one after another, which takes longer than many a kernel.
+const spinTime = 100 * time.Microsecond
 
 // A job is a launch of a program.
 type job struct {
@@ -51,6 +56,7 @@ func (j *job) run(s *scratch, lo, hi int) (fault int) {
 // only between claiming a unit and reporting it done, when it cannot change.
 type pool struct {
 	round   atomic.Uint64
+	_       cacheLinePad
 	job     job
 	first   int // the job's tasks before this one are already done
 	_       cacheLinePad
@@ -58,7 +64,7 @@ type pool struct {
 	fault   atomic.Int64
 	_       cacheLinePad
 	owned   atomic.Bool
-	started int
+	started atomic.Int64
 	_       cacheLinePad
 	workers [maxWorkers]*worker // the first is whoever owns the pool
 }
@@ -118,17 +124,17 @@ func (p *pool) spread(j *job, first, width int) (fault int) {
 	}
 
 	p.takePart(r, 0)
-	p.workers[0].waiter.await(func() bool { return p.pending.Load() == 0 })
+	p.await(p.workers[0], func() bool { return p.pending.Load() == 0 })
 	p.job = job{}
 	return int(p.fault.Swap(0))
 }
 
 func (p *pool) grow(width int) {
-	for ; p.started < width; p.started++ {
+	for id := int(p.started.Load()); id < width; id++ {
 		w := &worker{waiter: newWaiter()}
-		p.workers[p.started] = w
-		if p.started > 0 {
-			go p.help(p.started, w)
+		p.workers[id] = w
+		if p.started.Add(1); id > 0 {
+			go p.help(id, w)
 		}
 	}
 }
@@ -136,12 +142,24 @@ func (p *pool) grow(width int) {
 func (p *pool) help(id int, w *worker) {
 	var last, r round
 	for {
-		w.waiter.await(func() bool {
+		p.await(w, func() bool {
 			r = round(p.round.Load())
 			return r != last && id < r.width()
 		})
 		p.takePart(r, id)
 		last = r
+	}
+}
+
+// await returns once ready does. It lets other goroutines run only between jobs, because
+// workers that yield together trade threads, and with those the caches that hold their data.
+func (p *pool) await(w *worker, ready func() bool) {
+	for turns := int64(1); !spin(spinTime, ready); turns++ {
+		if turns >= p.started.Load() {
+			w.waiter.sleep(ready)
+		} else if p.pending.Load() == 0 {
+			runtime.Gosched()
+		}
 	}
 }
 

@@ -164,7 +164,7 @@ func TestCallsAreShort(t *testing.T) {
 func TestIdleWorkersPark(t *testing.T) {
 	useThreads(t, 4)
 	checkEachTaskOnce(t, 100, 1<<20)
-	for _, w := range workers.workers[1:workers.started] {
+	for _, w := range workers.workers[1:workers.started.Load()] {
 		eventually(t, "a worker parks", w.waiter.parked.Load)
 	}
 }
