@@ -127,6 +127,7 @@ func (b *Buffer) storeMemory(v Value, at Index) {
 		k.access(ir.Prefetch, ir.Void, a)
 		return
 	}
+	k.kernel.Buffers[a.buffer].Written = true
 	if b.dtype.Size() < 4 {
 		v = v.narrow(b.dtype)
 	} else {

@@ -209,6 +209,7 @@ type Buffer struct {
 	Arg    int
 	// Streamed is a hint that whole vectors stored here will not be loaded soon.
 	Streamed bool
+	Written  bool // the kernel stores to it, so a Prefetch should take a line from other cores
 }
 
 // Kernel is one parallel loop over tasks. Tasks are independent, so a device

@@ -76,7 +76,7 @@ func (k *Kernel) Key() string {
 			put(-b.ElemSize, b.Offset)
 		} else {
 			put(b.ElemSize, b.Arg)
-			key = strconv.AppendBool(key, b.Streamed)
+			key = strconv.AppendBool(strconv.AppendBool(key, b.Streamed), b.Written)
 		}
 	}
 	Walk(k.Body, func(in *Instr) {

@@ -122,6 +122,7 @@ var (
 	shr        = def("shr", "ei", 0xC1, w1).withDigit(5)
 	sar        = def("sar", "ei", 0xC1, w1).withDigit(7)
 	testImm    = def("test", "eI", 0xF7, w1)
+	prefetchw  = def("prefetchw", "a", 0x0F0D, 0).withDigit(1)
 	prefetcht0 = def("prefetcht0", "a", 0x0F18, 0).withDigit(1)
 	cmov       = conditional("cmov", "ge", 0x0F40, w1)
 	set        = conditional("set", "e", 0x0F90, 0)

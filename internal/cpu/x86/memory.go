@@ -41,6 +41,8 @@ func (e *emitter) MemoryStep(v *value) {
 	case byLane:
 		e.loadByLane(v)
 	case v.Op == ir.Prefetch && v.Buffer.Streamed: // it would fetch what streaming spares
+	case v.Op == ir.Prefetch && v.Buffer.Written && !v.Buffer.Local:
+		e.scalar(prefetchw, e.address(v))
 	case v.Op == ir.Prefetch:
 		e.scalar(prefetcht0, e.address(v))
 	case v.Type == ir.Int:
