@@ -95,7 +95,12 @@ func (t *Tensor) MatMulAdd(u, z *Tensor) *Tensor {
 }
 
 // product multiplies matrices that have the same leading axes.
-func product(a, b *Tensor) *Tensor {
+func product(a, b *Tensor) *Tensor { return productBy(matmul.Kernel, 0, a, b) }
+
+// productOverBatch is product for the gradient of a right operand, which sums over the left one's rows.
+func productOverBatch(a, b *Tensor) *Tensor { return productBy(matmul.OverBatch, 1, a, b) }
+
+func productBy(schedule func(k *kernel.Builder, a, b, c *kernel.Buffer), identity uint64, a, b *Tensor) *Tensor {
 	dt := a.DType()
 	if dt.IsComplex() {
 		return bilinear(a, b, product)
@@ -105,8 +110,8 @@ func product(a, b *Tensor) *Tensor {
 	}
 	fuse := widensBytes(b.node())
 	return recordKernel(&graph.Op{
-		Name: "matmul", Inputs: []*graph.Node{a.node(), b.node()},
-		Kernel:    func(k *kernel.Builder, in, out []*kernel.Buffer) { matmul.Kernel(k, in[0], in[1], out[0]) },
+		Name: "matmul", Identity: identity, Inputs: []*graph.Node{a.node(), b.node()},
+		Kernel:    func(k *kernel.Builder, in, out []*kernel.Buffer) { schedule(k, in[0], in[1], out[0]) },
 		ReadsOnce: func(input int) bool { return input == 1 && fuse },
 		Gradient:  productGradient,
 	}, dt, a.shapeWith(a.Rank()-1, b.Dim(-1))...)
@@ -114,7 +119,7 @@ func product(a, b *Tensor) *Tensor {
 
 func productGradient(back *Backward) []*Tensor {
 	a, b, g := back.Inputs[0], back.Inputs[1], back.Grads[0]
-	return []*Tensor{productLike(a, g, b.T()), productLike(b, a.T(), g)}
+	return []*Tensor{productLike(a, product, g, b.T()), productLike(b, productOverBatch, a.T(), g)}
 }
 
 // dots multiplies along the last axis. As one chain of multiply-adds, each would use a single lane.
@@ -142,7 +147,7 @@ func widensBytes(n *graph.Node) bool {
 
 // productLike returns the product of x and y, laid out in memory as like is.
 // So the gradient of a transposed weight has the layout of the weight.
-func productLike(like, x, y *Tensor) *Tensor {
+func productLike(like *Tensor, product func(x, y *Tensor) *Tensor, x, y *Tensor) *Tensor {
 	if rank := like.Rank(); like.transposeOf(swappedOrder(rank, rank-2, rank-1)) != nil {
 		return product(y.T(), x.T()).T()
 	}

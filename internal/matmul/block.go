@@ -10,19 +10,28 @@ import (
 // inBlocks is the general strategy; see blocking.
 func (p product) inBlocks() {
 	k, s := p.k, p.blocking()
-	grid := slices.Concat(p.batch, []int{ints.CeilDiv(p.m, s.rows), ints.CeilDiv(p.n, s.columns)})
-	layers := ints.CeilDiv(p.depth, s.depth)
+	blocks, layers := []int{ints.CeilDiv(p.m, s.rows), ints.CeilDiv(p.n, s.columns)}, ints.CeilDiv(p.depth, s.depth)
+	grid, within := slices.Concat(p.batch, blocks), []int{layers}
+	if p.inTurn {
+		grid, within = blocks, slices.Concat(p.batch, within)
+	}
+	layer := func(at kernel.Index, sums *kernel.Buffer) layer {
+		if last := len(at) - 1; p.inTurn {
+			at = slices.Concat(at[2:last], at[:2], at[last:])
+		}
+		return p.layer(s, at, sums)
+	}
 	k.Parallel(grid, func(task kernel.Index) {
 		sums := k.Local(p.dtype, 1, 1, s.height, s.width)
 		if layers > 1 {
 			sums = k.Local(p.dtype, s.rows/s.height, s.columns/s.width, s.height, s.width)
 		}
-		k.For(0, layers, func(number kernel.Value) {
+		k.For(0, ints.Product(within), func(number kernel.Value) {
 			// A worker mostly takes consecutive tasks, so the layer that it will
 			// need next can be guessed even at the end of a task.
-			order, at := slices.Concat(grid, []int{layers}), slices.Concat(task, kernel.Index{number})
+			order, at := slices.Concat(grid, within), slices.Concat(task, number.Unravel(within...))
 			next := k.Ravel(at, order...).Add(1).Min(ints.Product(order) - 1).Unravel(order...)
-			p.layer(s, at, sums).multiply(p.layer(s, next, nil))
+			layer(at, sums).multiply(layer(next, nil))
 		})
 	})
 }
@@ -32,6 +41,7 @@ type layer struct {
 	product
 	s           blocking
 	top, left   kernel.Value // where the block starts
+	tiles       kernel.Value // how many of them high it is
 	first, last kernel.Value // whether this is its first or last layer
 	repeated    kernel.Value // how much of the windows the layer before has covered
 	a, b        window
@@ -43,11 +53,15 @@ type layer struct {
 // the code that reads them is built once.
 func (p product) layer(s blocking, at kernel.Index, sums *kernel.Buffer) layer {
 	p, at = p.at(at[:len(p.batch)]), at[len(p.batch):]
-	top, left, start := at[0].Mul(s.rows), at[1].Mul(s.columns), at[2].Mul(s.depth)
+	// Tiles are dealt evenly, so that a worker's rows are those that it has in other kernels.
+	tile := func(block kernel.Value) kernel.Value {
+		return block.Mul(ints.CeilDiv(p.m, s.height)).Div(ints.CeilDiv(p.m, s.rows))
+	}
+	top, left, start := tile(at[0]).Mul(s.height), at[1].Mul(s.columns), at[2].Mul(s.depth)
 	rows, columns := min(p.m, roundUp(s.rows, p.k.Lanes())), min(p.n, s.columns)
 	front := start.Min(p.depth - s.depth)
 	return layer{
-		product: p, s: s, top: top, left: left, sums: sums,
+		product: p, s: s, top: top, left: left, sums: sums, tiles: tile(at[0].Add(1)).Sub(tile(at[0])).Min(s.rows / s.height),
 		first: start.Equal(0), last: start.GreaterEqual(p.depth - s.depth), repeated: start.Sub(front),
 		a: p.a.window(top.Min(p.m-rows), front, rows, s.depth),
 		b: p.b.window(front, left.Min(p.n-columns), s.depth, columns),
@@ -65,7 +79,7 @@ func (l layer) multiply(next layer) {
 	}
 	stretch := min(lineBytes/l.a.DType().Size(), 32) // between prefetches
 	tiles, strips, stretches := s.rows/s.height, s.columns/s.width, ints.CeilDiv(s.depth, stretch)
-	pieces(k, l.m, s.height, l.top, tiles, func(tile, top kernel.Value, height int) {
+	pieces(k, l.m, s.height, l.top, l.tiles, func(tile, top kernel.Value, height int) {
 		row := top.Sub(l.a.top).Max(0).Min(l.a.rows - height)
 		panel := func(i, p kernel.Value) kernel.Value { return a(row.Add(i), p) }
 		if s.packA && s.deep {
@@ -128,7 +142,7 @@ func (l layer) multiplyTile(t kernel.Product, tile, strip kernel.Value, out wind
 
 // pieces cuts 0..n into pieces of the given size, and runs body for at most
 // limit of them from start on.
-func pieces(k *kernel.Builder, n, size int, start kernel.Value, limit int, body func(i, start kernel.Value, extent int)) {
+func pieces(k *kernel.Builder, n, size int, start kernel.Value, limit kernel.Operand, body func(i, start kernel.Value, extent int)) {
 	first, all := start.Div(size), ints.CeilDiv(n, size)
 	k.For(0, k.Int(all).Sub(first).Min(limit), func(i kernel.Value) {
 		k.Block(n, size, first.Add(i).Min(all-1), func(start kernel.Value, extent int) { body(i, start, extent) })

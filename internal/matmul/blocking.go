@@ -69,21 +69,27 @@ func (p product) blocking() blocking {
 // against small ones, which keep more workers evenly busy.
 func (p product) chooseBlock(s blocking, widest int, tallest func(columns int) int) (rows, columns int) {
 	// What it costs, in multiply-adds, to start a task or a row of the result,
-	// and to fetch an element of either operand.
-	const perTask, perRow, fetchB = 20_000, 1000, 16
+	// to fetch an element of either operand, and to move one between cores.
+	const perTask, perRow, fetchB, move = 20_000, 1000, 16, 16
+	const straggling = 0.25 // how much of a task the others wait for the slowest worker
 	fetchA := 16.0
 	if s.deep {
 		fetchA = 2
 	}
 	batches, least := ints.Product(p.batch), math.Inf(1)
+	if p.inTurn {
+		batches = 1
+	}
 	strips := min(ints.CeilDiv(p.n, s.width), max(1, min(widest, longestSide)/s.width))
 	for c := strips * s.width; c > 0; c -= s.width {
 		for r := roundUp(min(p.m, tallest(c), longestSide), s.height); r > 0; r -= s.height {
 			tasks := batches * ints.CeilDiv(p.m, r) * ints.CeilDiv(p.n, c)
 			m, n := float64(min(r, p.m)), float64(min(c, p.n))
 			task := perTask + perRow*m + float64(p.depth)*(m*n+fetchA*m+fetchB*n)
-			// The time on two workers, and half of that on sixteen.
-			if time := task * (float64(ints.CeilDiv(tasks, 2)) + float64(ints.CeilDiv(tasks, 16))/2); time < least {
+			if ownRows := float64(batches*p.m) / float64(p.k.Workers()); s.deep && m > ownRows {
+				task += move * (m - ownRows) * (float64(p.depth) + n) // other kernels deal out whole rows
+			}
+			if time := task * (float64(ints.CeilDiv(tasks, p.k.Workers())) + straggling); time < least {
 				least, rows, columns = time, r, c
 			}
 		}

@@ -5,7 +5,7 @@
 // to those chains, so the bits depend on no shape, layout or machine. The
 // exception is bf16 on a CPU with fast pairs, whose chains all take two links at
 // once: their bits differ from other machines', but still not with the layout.
-// A GPU with a vendor's routine promises no order.
+// OverBatch may add up several chains, and a GPU with a vendor's routine promises no order.
 package matmul
 
 import (
@@ -15,7 +15,13 @@ import (
 
 // Kernel stores the product of a [batch..., M, K] and b [batch..., K, N] in
 // c [batch..., M, N]. It stores each element once.
-func Kernel(k *kernel.Builder, a, b, c *kernel.Buffer) {
+func Kernel(k *kernel.Builder, a, b, c *kernel.Buffer) { launch(k, a, b, c, false) }
+
+// OverBatch is Kernel for an inner index that counts examples, as in the gradient of a
+// weight. A CPU may cut that into segments, by the shape alone, and add up their chains.
+func OverBatch(k *kernel.Builder, a, b, c *kernel.Buffer) { launch(k, a, b, c, true) }
+
+func launch(k *kernel.Builder, a, b, c *kernel.Buffer, overBatch bool) {
 	shape := c.Shape()
 	if a.Dim(-1) == 0 || ints.Product(shape) == 0 {
 		k.Each(shape, func(at kernel.Index) { c.Store(k.Const(c.DType(), 0), at...) })
@@ -41,6 +47,10 @@ func Kernel(k *kernel.Builder, a, b, c *kernel.Buffer) {
 		p.onGPU()
 		return
 	}
+	if count := p.segments(); overBatch && count > 1 {
+		p.inSegments(count)
+		return
+	}
 	if p.suitsElements() {
 		p.byElements()
 		return
@@ -61,6 +71,7 @@ type product struct {
 	dtype       kernel.DType // what the sums are computed in
 	paired      bool         // the elements of a and b are pairs along the inner index
 	batch       []int
+	inTurn      bool // each task goes through the whole batch, in order
 	m, n, depth int
 	a, b, c     matrix
 }

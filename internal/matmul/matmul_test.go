@@ -78,12 +78,6 @@ func (e element[Stored, Sum]) check(t *testing.T, d device.Device, p problem) {
 	if err != nil {
 		t.Fatalf("%v %v: %v", e.dtype, p, err)
 	}
-	offset := func(layout byte, rows, columns, batch, i, j int) int {
-		if layout == 'T' {
-			return (batch*columns+j)*rows + i
-		}
-		return (batch*rows+i)*columns + j
-	}
 	for flat, got := range c {
 		batch, i, j := flat/p.n/p.m, flat/p.n%p.m, flat%p.n
 		var sum Sum
@@ -97,6 +91,13 @@ func (e element[Stored, Sum]) check(t *testing.T, d device.Device, p problem) {
 			t.Fatalf("%v %v: element (%d, %d, %d) is %v, want %v", e.dtype, p, batch, i, j, got, want)
 		}
 	}
+}
+
+func offset(layout byte, rows, columns, batch, i, j int) int {
+	if layout == 'T' {
+		return (batch*columns+j)*rows + i
+	}
+	return (batch*rows+i)*columns + j
 }
 
 func same[T any](x T) T { return x }
@@ -189,4 +190,62 @@ func TestKernelsAreLean(t *testing.T) {
 			}
 		})
 	}
+}
+
+// withWorkers is a CPU that claims some number of threads.
+type withWorkers struct {
+	device.Device
+	workers int
+}
+
+func (d withWorkers) Target() ir.Target {
+	t := d.Device.Target()
+	t.Workers = d.workers
+	return t
+}
+
+func eachWorkerCount(t *testing.T, test func(t *testing.T, d device.Device)) {
+	kerneltest.EachDevice(t, func(t *testing.T, d device.Device) {
+		if d.Target().GPU {
+			t.Skip("a GPU has no workers")
+		}
+		for _, workers := range []int{1, 16} {
+			test(t, withWorkers{d, workers})
+		}
+	})
+}
+
+func TestBitsDoNotDependOnWorkers(t *testing.T) {
+	eachWorkerCount(t, func(t *testing.T, d device.Device) {
+		f32.check(t, d, problem{"NT", 1, 1001, 70, 37})
+		f32.check(t, d, problem{"NN", 1, 203, 33, 150})
+	})
+}
+
+func TestSegmentsAreAddedInOrder(t *testing.T) {
+	const segments, length = 7, 67
+	eachWorkerCount(t, func(t *testing.T, d device.Device) {
+		for _, layout := range []string{"TN", "NT"} {
+			p, r := problem{layout, 1, 45, segments * length, 33}, rand.New(rand.NewPCG(1, 2))
+			a, b, c := f32.draw(r, p.m*p.k), f32.draw(r, p.k*p.n), make([]float32, p.m*p.n)
+			err := kerneltest.Run(t, d, func(k *kernel.Builder, x []*kernel.Buffer) {
+				matmul.OverBatch(k, p.view(k, x[0], layout[0], p.m, p.k), p.view(k, x[1], layout[1], p.k, p.n), x[2].Reshape(1, p.m, p.n))
+			}, arguments(kernel.F32, a, b, c)...)
+			if err != nil {
+				t.Fatal(err)
+			}
+			for flat, got := range c {
+				var want, chain float32
+				for at := range p.k {
+					x, y := a[offset(layout[0], p.m, p.k, 0, flat/p.n, at)], b[offset(layout[1], p.k, p.n, 0, at, flat%p.n)]
+					if chain = f32.mulAdd(x, y, chain); (at+1)%length == 0 {
+						want, chain = want+chain, 0
+					}
+				}
+				if got != want {
+					t.Fatalf("%v: element %d is %v, want %v", p, flat, got, want)
+				}
+			}
+		}
+	})
 }
