@@ -38,11 +38,11 @@ func (p *gpuPlan) backward(dy, dState *kernel.Buffer, wanted ssdOperands[kernel.
 		b.dStates = p.newStates()
 	}
 	forward := p.forwardScan()
-	forward.states, forward.terms = b.states, p.gradientTerms()
+	forward.states, forward.mixerTerms, forward.writtenTerms = b.states, 1, p.gradientTerms()
 	p.scan(forward)
 	p.scan(gpuScan{
 		direction: toEarlier, values: dy, keys: p.in.c, queries: p.in.b, keyBias: p.in.cBias, queryBias: p.in.bBias, first: dState,
-		out: wanted.x, last: wanted.state, states: b.dStates, terms: p.gradientTerms(),
+		out: wanted.x, last: wanted.state, states: b.dStates, mixerTerms: 1, writtenTerms: p.gradientTerms(),
 	})
 	if cmp.Or(b.states, b.dStates, wanted.d, wanted.ownDt) != nil {
 		b.findGradients()

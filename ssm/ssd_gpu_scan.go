@@ -10,13 +10,17 @@ type gpuScan struct {
 	values, keys, queries *kernel.Buffer
 	keyBias, queryBias    *kernel.Buffer
 	first                 *kernel.Buffer // nil for zeros
-	terms                 int            // of the weighted values that are written to the state
 	// Any of the results may be nil. States gets the one that enters each chunk.
 	out, last, states *kernel.Buffer
+	// How many terms stand for M, and for the weighted values that are written to the state.
+	mixerTerms, writtenTerms int
 }
 
 func (p *gpuPlan) forwardScan() gpuScan {
-	return gpuScan{direction: toLater, values: p.in.x, keys: p.in.b, queries: p.in.c, keyBias: p.in.bBias, queryBias: p.in.cBias, first: p.in.state, terms: 1}
+	return gpuScan{
+		direction: toLater, values: p.in.x, keys: p.in.b, queries: p.in.c, keyBias: p.in.bBias, queryBias: p.in.cBias, first: p.in.state,
+		mixerTerms: p.preciseTerms(), writtenTerms: 1,
+	}
 }
 
 // scanTiling is how a scan deals heads to its tasks.
@@ -29,10 +33,10 @@ func (t scanTiling) subgroups() int { return t.taskHeads * t.taskWidth / side }
 
 // tileScan gives a task enough of the state to pay for loading B and C and finding S. It
 // fills a processor alone if it has so much of one head, or if two would not fit.
-func (p *gpuPlan) tileScan() scanTiling {
+func (p *gpuPlan) tileScan(s gpuScan) scanTiling {
 	const whole = residentSubgroups * side
 	t, room := p.tileScanWith(whole/2), p.k.SharedBytes()
-	if wide := p.tileScanWith(whole); p.scanBytes(wide) <= room && (wide.taskHeads == 1 || 2*p.scanBytes(t) > room) {
+	if wide := p.tileScanWith(whole); p.scanBytes(s, wide) <= room && (wide.taskHeads == 1 || 2*p.scanBytes(s, t) > room) {
 		return wide
 	}
 	return t
@@ -53,12 +57,12 @@ func (p *gpuPlan) tileScanWith(columns int) scanTiling {
 }
 
 // scanBytes is about the shared memory that a task needs with two stages.
-func (p *gpuPlan) scanBytes(t scanTiling) int {
+func (p *gpuPlan) scanBytes(s gpuScan, t scanTiling) int {
 	keys := 4 * p.paddedSize * p.operand.Size()
 	if p.prepared != nil {
 		keys = 4*wideTerms*p.paddedSize*kernel.BF16.Size() + 2*p.chunk*p.dtype.Size()
 	}
-	return p.chunk * (keys + t.taskHeads*((3*t.taskWidth+p.chunk)*p.operand.Size()+2*p.decays.Dim(2)*p.dtype.Size()))
+	return p.chunk * (keys + t.taskHeads*((3*t.taskWidth+s.mixerTerms*p.chunk)*p.operand.Size()+2*p.decays.Dim(2)*p.dtype.Size()))
 }
 
 // gpuScanTask has some heads' states, or a part of one. Each subgroup holds 16 rows
@@ -71,16 +75,16 @@ type gpuScanTask struct {
 	subgroup, ownHead, top    kernel.Value // the head counts from the first, and top is a row of its state
 
 	h             *kernel.Tile
-	m             kernel.Matrix // M of each head, one below another
-	skip          kernel.Value  // D, if there is one
-	reads, writes decayRow      // the weights with which tokens read and write the state
+	m             []kernel.Matrix // the terms of M of each head, one below another
+	skip          kernel.Value    // D, if there is one
+	reads, writes decayRow        // the weights with which tokens read and write the state
 }
 
 func (p *gpuPlan) scan(s gpuScan) {
 	if s.out == nil && s.last == nil && s.states == nil {
 		return
 	}
-	tiling := p.tileScan()
+	tiling := p.tileScan(s)
 	tiling.segments = p.newSegments()
 	if tiling.segments.count > 1 {
 		p.summarise(&s, tiling)
@@ -171,7 +175,10 @@ func (t *gpuScanTask) run(segment kernel.Value, decay *kernel.Var) {
 	keys := ofGroup(t.keys)
 	var queries, scores *kernel.PipelineInput
 	if t.out != nil {
-		queries, t.m = ofGroup(t.queries), loop.Matrix(t.operand, t.taskHeads*t.chunk, t.chunk)
+		queries = ofGroup(t.queries)
+		for range t.mixerTerms {
+			t.m = append(t.m, loop.Matrix(t.operand, t.taskHeads*t.chunk, t.chunk))
+		}
 	}
 	if t.out != nil && t.prepared != nil {
 		scores = loop.Input(t.dtype, func(step kernel.Value) kernel.Matrix { return t.prepared.scores.Plane(chunk(step).number, group) })

@@ -42,7 +42,7 @@ func (t *gpuScanTask) summary(number kernel.Value) (state kernel.Matrix, decay k
 
 func (p *gpuPlan) summarise(s *gpuScan, tiling scanTiling) {
 	k, segments := p.k, tiling.segments
-	statesOnly := gpuScan{direction: s.direction, values: s.values, keys: s.keys, keyBias: s.keyBias, terms: s.terms}
+	statesOnly := gpuScan{direction: s.direction, values: s.values, keys: s.keys, keyBias: s.keyBias, writtenTerms: s.writtenTerms}
 	p.eachScanTask(statesOnly, tiling, segments.count-1, func(t *gpuScanTask, segment kernel.Value) {
 		decay := k.Var(k.Const(p.dtype, 1))
 		t.run(segment, decay)

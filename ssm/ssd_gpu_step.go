@@ -35,7 +35,9 @@ func (t *gpuScanTask) readOut(decays, valuesT, keys, queries, scores kernel.Matr
 	t.advance(d, valuesT, keys)
 	y.Set(func(e kernel.Element) kernel.Value { return y.At(e).Mul(d.at(t.reads, e.Column)) })
 	t.k.Barrier()
-	t.mix(y, valuesT)
+	for _, m := range t.m {
+		t.mix(y, valuesT, m.Slice(t.ownHead.Mul(t.chunk), 0, t.chunk, t.chunk))
+	}
 	if t.in.d != nil {
 		x := valuesT.Tile()
 		y.Set(func(e kernel.Element) kernel.Value { return x.At(e).MulAdd(t.skip, y.At(e)) })
@@ -98,13 +100,15 @@ func (t *gpuScanTask) storeMixers(decays kernel.Matrix, s *kernel.Tile, row func
 			}
 			return entry
 		})
-		m.Store(takeRows(t.m.Slice(head*t.chunk, left, t.chunk, columns), rows, row))
+		for n, term := range termsOf(m, t.operand, len(t.m)) {
+			term.Store(takeRows(t.m[n].Slice(head*t.chunk, left, t.chunk, columns), rows, row))
+		}
 	}
 }
 
 // mix adds valuesT·Mᵀ to y, or valuesT·M toward earlier tokens.
-func (t *gpuScanTask) mix(y *kernel.Tile, valuesT kernel.Matrix) {
-	half, m := t.chunk/2, t.m.Slice(t.ownHead.Mul(t.chunk), 0, t.chunk, t.chunk)
+func (t *gpuScanTask) mix(y *kernel.Tile, valuesT, m kernel.Matrix) {
+	half := t.chunk / 2
 	if t.direction == toLater {
 		m = m.T()
 	}
@@ -130,7 +134,7 @@ func (t *gpuScanTask) advance(d gpuDecays, valuesT, keys kernel.Matrix) {
 		return
 	}
 	t.h.Set(func(e kernel.Element) kernel.Value { return t.h.At(e).Mul(decay) })
-	for _, term := range termsOf(weighted, t.operand, t.terms) {
+	for _, term := range termsOf(weighted, t.operand, t.writtenTerms) {
 		t.h.AddTeamProduct(term, keys)
 	}
 }
