@@ -57,10 +57,13 @@ func (p *selectivePlan) runOnGPU(pass selectivePass) {
 	p.launch(pass, p.runs, func(t *selectiveTask, run kernel.Value) {
 		k.For(0, run, func(earlier kernel.Value) {
 			part := p.partOf(t.sequence, earlier)
-			t.deal(p.size, func(n kernel.Value) {
-				decay := summary.totals.Load(part, n, t.channel).Exp()
-				kept := decay.Equal(0).Select(0, t.carried.Load(n, t.column).Mul(decay))
-				t.carried.Store(kept.Add(fromZero.Load(part, n, t.channel)), n, t.column)
+			t.dealLoading(p.size, func(n kernel.Value) func() {
+				logDecay, written := summary.totals.Load(part, n, t.channel), fromZero.Load(part, n, t.channel)
+				return func() {
+					decay := logDecay.Exp()
+					kept := decay.Equal(0).Select(0, t.carried.Load(n, t.column).Mul(decay))
+					t.carried.Store(kept.Add(written), n, t.column)
+				}
 			})
 		})
 		t.runChunks(run)

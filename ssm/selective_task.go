@@ -233,15 +233,32 @@ func (t *selectiveTask) deal(n int, body func(i kernel.Value)) {
 	})
 }
 
+// dealLoading is deal for a body that loads from the device's memory, and returns the rest of its
+// work. A strip of loads goes first, so that their waits overlap.
+func (t *selectiveTask) dealLoading(n int, load func(i kernel.Value) (rest func())) {
+	t.k.Blocks(ceilDiv(n, t.workers), t.strip, func(first kernel.Value, count int) {
+		own := func(round int) kernel.Value { return first.Add(round).Mul(t.workers).Add(t.worker) }
+		rests := make([]func(), count)
+		for round := range rests {
+			rests[round] = load(own(round).Min(n - 1))
+		}
+		for round, rest := range rests {
+			t.k.If(own(round).Less(n), rest)
+		}
+	})
+}
+
 // begin readies the present vector for its first chunk.
 func (t *selectiveTask) begin() {
-	t.deal(t.size, func(n kernel.Value) {
-		t.rates.Store(t.a.LoadOr(0, t.channel, n), n, t.column)
-		state := t.zero()
+	t.dealLoading(t.size, func(n kernel.Value) func() {
+		rate, state := t.a.LoadOr(0, t.channel, n), t.zero()
 		if t.first != nil {
 			state = t.first.LoadOr(0, t.sequence, t.channel, n)
 		}
-		t.carried.Store(state, n, t.column)
+		return func() {
+			t.rates.Store(rate, n, t.column)
+			t.carried.Store(state, n, t.column)
+		}
 	})
 	if t.totals != nil {
 		t.deal(t.totals.Dim(1), func(row kernel.Value) { t.ownTotals.Store(t.zero(), row, t.column) })
