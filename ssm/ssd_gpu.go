@@ -102,23 +102,6 @@ func (p *gpuPlan) inTemp(b *kernel.Buffer, i kernel.Value) kernel.Value {
 
 func (p *gpuPlan) onTensorCores() bool { return p.operand != p.dtype }
 
-// preciseTerms returns how many terms a factor is split into where its rounding would show.
-func (p *gpuPlan) preciseTerms() int {
-	if p.onTensorCores() {
-		return 2
-	}
-	return 1
-}
-
-// gradientTerms is preciseTerms for the factors of dΔ and da. Keys that each head
-// makes for itself are rounded already, which would hide the gain.
-func (p *gpuPlan) gradientTerms() int {
-	if p.in.perHead() {
-		return 1
-	}
-	return p.preciseTerms()
-}
-
 // allChunks counts the chunks of all sequences.
 func (p *gpuPlan) allChunks() int { return p.batch * p.chunks }
 

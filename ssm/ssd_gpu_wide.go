@@ -45,15 +45,6 @@ func (p *gpuPlan) prepareKeys() {
 	})
 }
 
-// termsOf returns tiles that add up to nearly the given one, once they are rounded.
-func termsOf(factor *kernel.Tile, dtype kernel.DType, count int) []*kernel.Tile {
-	terms := []*kernel.Tile{factor}
-	for len(terms) < count {
-		terms = append(terms, terms[len(terms)-1].Remainder(dtype))
-	}
-	return terms
-}
-
 // wideProduct multiplies two sums. Tensor cores truncate what they add up, so it
 // starts from zero, and takes the small terms first.
 func (t *gpuScanTask) wideProduct(a []*kernel.Tile, b func(term int) kernel.Matrix) *kernel.Tile {
