@@ -34,6 +34,7 @@ type launch struct {
 	tileScratch [F64 + 1]*Buffer // by type
 
 	prefetching bool               // loads and stores are built only for their addresses
+	prefetched  int                // the elements of the buffer whose hook that is
 	streams     func(*memory) bool // within the whole cache lines of Stream, what it writes past the caches
 	surveying   *survey
 	tile        turnedTile

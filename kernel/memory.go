@@ -3,6 +3,7 @@ package kernel
 import (
 	"slices"
 
+	"github.com/kiln/kiln/internal/ints"
 	"github.com/kiln/kiln/internal/ir"
 )
 
@@ -82,7 +83,8 @@ func (k *Builder) access(op ir.Op, typ ir.Type, a address, args ...*ir.Instr) *i
 
 func (b *Buffer) loadMemory(at Index) Value {
 	k, a, t := b.k, b.address(at), b.dtype
-	if k.prefetching {
+	// All of a GPU's threads would queue to prefetch what a hook broadcasts, which is in the cache anyway.
+	if k.prefetching && (!k.OnGPU() || ints.Product(b.shape) >= k.prefetched) {
 		k.access(ir.Prefetch, ir.Void, a)
 	}
 	k.note(b, a)
@@ -168,8 +170,8 @@ func (b *Buffer) PrefetchAnywhere(at ...Value) {
 		k.access(ir.Prefetch, ir.Void, b.address(at))
 		return
 	}
-	outer := k.prefetching
-	k.prefetching = true
+	outer, outerSize := k.prefetching, k.prefetched
+	k.prefetching, k.prefetched = true, ints.Product(b.shape)
 	indices, inside := b.locate(at)
 	// The hook runs without its checks, so no later load may reuse its results.
 	k.nest(nil, 1, func(*block) {
@@ -181,5 +183,5 @@ func (b *Buffer) PrefetchAnywhere(at ...Value) {
 			}
 		})
 	})
-	k.prefetching = outer
+	k.prefetching, k.prefetched = outer, outerSize
 }

@@ -112,3 +112,12 @@ func TestLargeLocalsLeaveSharedMemory(t *testing.T) {
 		}
 	}
 }
+
+func TestPrefetchingAHookLeavesOutWhatItBroadcasts(t *testing.T) {
+	args := []ir.Arg{{DType: kernel.F32, Shape: []int{64, 32}}, {DType: kernel.F32, Shape: []int{32}, ReadOnly: true}}
+	program := kernel.Build("test", cudac.Target(90, 227<<10), args, func(k *kernel.Builder, x []*kernel.Buffer) {
+		scaled := k.Source("test", kernel.F32, x[0].Shape(), func(at kernel.Index) kernel.Value { return x[0].Load(at...).Mul(x[1].Load(at[1])) })
+		k.Parallel([]int{64}, func(row kernel.Index) { scaled.PrefetchAnywhere(row[0], k.Lane()) })
+	})
+	requireCounts(t, cudac.Emit(program.Phases[0].Kernel).Text, map[string]int{"prefetch(&": 1})
+}
