@@ -14,31 +14,95 @@ const (
 	gpuBackwardStrip = 4
 )
 
-// gpuBusyRuns is how many runs of one channel it takes to fill a GPU.
-const gpuBusyRuns = 1 << 19
+// A large GPU holds gpuResidentRuns runs of one channel at once, and gpuRunSteps pay for starting one.
+const gpuResidentRuns, gpuRunSteps = 1 << 18, 128
 
-// runStrips returns how many strips a run has: enough to pay for starting it,
-// unless that would leave the GPU idle.
-func (v *convolution) runStrips(strip, leastSteps, mostSteps int) int {
-	return ceilDiv(min(max(v.batch*v.steps*v.channels/gpuBusyRuns, leastSteps), mostSteps), strip)
+// runSteps returns the length of a run, in whole strips. The runs fill the GPU a whole number
+// of times, so that a few are not left to finish alone.
+func (v *convolution) runSteps(strip, least int) int {
+	columns := max(v.batch*v.channels, 1)
+	waves := ceilDiv(columns*v.steps, gpuResidentRuns*gpuRunSteps)
+	runs := max(waves*gpuResidentRuns/columns, 1)
+	return ceilDiv(max(ceilDiv(v.steps, runs), least), strip) * strip
+}
+
+// eachRun gives a subgroup to each run of each vector of channels.
+func (v *convolution) eachRun(runs int, body func(b, run, c kernel.Value)) {
+	const subgroupThreads = 32
+	k, lanes := v.k, v.k.MostThreadLanes()
+	for lanes > 1 && lanes*subgroupThreads/2 >= v.channels {
+		lanes /= 2
+	}
+	grid := []int{v.batch, runs, ceilDiv(v.channels, lanes*subgroupThreads)}
+	k.Groups(kernel.Group{Grid: grid, Subgroups: 1, ThreadLanes: lanes}, func(task kernel.Index, _ kernel.Value) {
+		first := task[2].Mul(k.Lanes())
+		k.Vector(first, k.Int(v.channels).Sub(first), func(c kernel.Value) { body(task[0], task[1], c) })
+	})
+}
+
+// A gpuWalk takes one vector of channels along the time of x, and of dy if there is one.
+type gpuWalk struct {
+	*convolution
+	b, c   kernel.Value
+	arrays []*kernel.Buffer
+	// visit is given some steps of each array. If they are whole, they exist, and K-1 others precede them.
+	visit func(first kernel.Value, values [][]kernel.Value, whole bool)
+}
+
+// inStrips visits the steps from one up to another. Those that fill a strip need no masks, and are
+// loaded while the strip before them is worked on. From is at least earliest.
+func (w gpuWalk) inStrips(from, to kernel.Value, strip, earliest int) {
+	if w.steps <= earliest+strip {
+		w.singly(from, to)
+		return
+	}
+	k := w.k
+	strips := to.Min(k.Param(w.steps)).Sub(from).Max(0).Div(strip)
+	start := func(number kernel.Value) kernel.Value {
+		return from.Add(number.Mul(strip)).Min(k.Param(w.steps - strip)).Max(earliest)
+	}
+	load := func(first kernel.Value) (values []kernel.Value) {
+		for _, array := range w.arrays {
+			for t := range strip {
+				values = append(values, w.loadStep(array, w.b, first.Add(t), w.c))
+			}
+		}
+		return values
+	}
+	ahead := w.zeros(len(w.arrays) * strip)
+	setAll(ahead, load(start(k.Int(0))))
+	k.For(0, strips, func(number kernel.Value) {
+		values, next := valuesOf(ahead), load(start(number.Add(1).Less(strips).Select(number.Add(1), number)))
+		w.visit(start(number), slices.Collect(slices.Chunk(values, strip)), true)
+		setAll(ahead, next)
+	})
+	w.singly(from.Add(strips.Mul(strip)), to)
+}
+
+func (w gpuWalk) singly(from, to kernel.Value) {
+	w.k.For(from, to, func(t kernel.Value) {
+		var values [][]kernel.Value
+		for _, array := range w.arrays {
+			values = append(values, []kernel.Value{w.loadOrZero(array, w.b, t, w.c)})
+		}
+		w.visit(t, values, false)
+	})
 }
 
 func (v *convolution) forwardOnGPU(y *kernel.Buffer) {
-	k, strips := v.k, ceilDiv(v.steps, gpuForwardStrip)
-	runStrips := v.runStrips(gpuForwardStrip, 1, convRunSteps/2)
-	k.Each([]int{v.batch, ceilDiv(strips, runStrips), v.channels}, func(at kernel.Index) {
-		b, from, c, steps := at[0], at[1].Mul(k.Param(runStrips)), at[2], k.Param(v.steps)
+	k, length := v.k, v.runSteps(gpuForwardStrip, 1)
+	v.eachRun(ceilDiv(v.steps, length), func(b, run, c kernel.Value) {
+		from := run.Mul(k.Param(length))
 		weights, recent := v.weightsOf(c), v.zeros(v.taps-1)
-		setAll(recent, v.window(b, from.Mul(gpuForwardStrip), 0, c))
-		k.For(from, from.Add(k.Param(runStrips)).Min(k.Param(strips)), func(strip kernel.Value) {
-			first := strip.Mul(gpuForwardStrip)
-			window := advance(recent, v.loadStrip(v.x, b, first, gpuForwardStrip, c))
-			for i := range gpuForwardStrip {
+		setAll(recent, v.window(b, from, 0, c))
+		walk := gpuWalk{v, b, c, []*kernel.Buffer{v.x}, func(first kernel.Value, values [][]kernel.Value, _ bool) {
+			window := advance(recent, values[0])
+			for i := range values[0] {
 				t := first.Add(i)
-				result := v.activation(v.seen(window[i:], b, t), weights, c)
-				k.If(t.Less(steps), func() { y.Store(result, b, t, c) })
+				y.Store(v.activation(v.seen(window[i:], b, t), weights, c), b, t, c)
 			}
-		})
+		}}
+		walk.inStrips(from, from.Add(k.Param(length)).Min(k.Param(v.steps)), gpuForwardStrip, 0)
 	})
 }
 
@@ -49,41 +113,40 @@ func advance(recent []*kernel.Var, next []kernel.Value) []kernel.Value {
 	return all
 }
 
-func (v *convolution) loadStrip(from *kernel.Buffer, b, first kernel.Value, steps int, c kernel.Value) []kernel.Value {
-	rows := make([]kernel.Value, steps)
-	for t := range rows {
-		rows[t] = v.loadOrZero(from, b, first.Add(t), c)
-	}
-	return rows
-}
-
-// loadOrZero loads a step of x or its gradient, which need not exist. It does
-// not branch, so that all the loads of a strip are in flight together.
-func (v *convolution) loadOrZero(from *kernel.Buffer, b, t, c kernel.Value) kernel.Value {
+// loadStep loads a step of x or its gradient, which may be nil.
+func (v *convolution) loadStep(from *kernel.Buffer, b, t, c kernel.Value) kernel.Value {
 	if from == nil || v.steps == 0 {
 		return v.zero()
 	}
-	nearest := t.Min(v.k.Param(v.steps).Sub(1)).Max(0)
-	return nearest.Equal(t).Select(from.Load(b, nearest, c).Cast(v.computed), 0)
+	return from.Load(b, t, c).Cast(v.computed)
 }
 
-// backwardOnGPU deals the rows of the history to runs, and returns the sums of each.
+// loadOrZero is loadStep for a step that need not exist. It does not branch, so
+// that several loads can be in flight together.
+func (v *convolution) loadOrZero(from *kernel.Buffer, b, t, c kernel.Value) kernel.Value {
+	nearest := t.Min(v.k.Param(v.steps).Sub(1)).Max(0)
+	return nearest.Equal(t).Select(v.loadStep(from, b, nearest, c), 0)
+}
+
+// backwardOnGPU deals the rows of the history to runs, and returns the sums of each. A run first finds
+// g for the K-1 rows before its own, except that the first run owns those too.
 func (v *convGradient) backwardOnGPU() (partial *kernel.Buffer) {
-	k, rows := v.k, v.steps+v.taps-1
-	runStrips := v.runStrips(gpuBackwardStrip, 2*v.taps, v.longestRun())
-	runs := ceilDiv(rows, runStrips*gpuBackwardStrip)
+	k, kept, length := v.k, v.taps-1, v.runSteps(gpuBackwardStrip, 2*v.taps)
+	runs := max(1, ceilDiv(v.steps, length))
 	partial = v.partialSums(runs)
-	k.Each([]int{v.batch, runs, v.channels}, func(at kernel.Index) {
-		b, run, c := at[0], at[1], at[2]
-		r := convRun{convGradient: v, b: b, c: c, weights: v.weightsOf(c), inputs: v.zeros(v.taps - 1), recent: v.zeros(v.taps - 1), sums: v.zeros(v.taps + 1)}
-		own := run.Mul(k.Param(runStrips))
-		from := own.Sub(ceilDiv(v.taps-1, gpuBackwardStrip)).Max(0)
-		to := own.Add(k.Param(runStrips)).Min(k.Param(ceilDiv(rows, gpuBackwardStrip)))
-		setAll(r.inputs, v.window(b, from.Mul(gpuBackwardStrip), 0, c))
-		k.For(from, to, func(strip kernel.Value) { r.strip(strip.Mul(gpuBackwardStrip), strip.GreaterEqual(own)) })
+	v.eachRun(runs, func(b, run, c kernel.Value) {
+		start := run.Mul(k.Param(length))
+		r := convRun{
+			convGradient: v, b: b, c: c, firstOwn: start.Add(run.Min(1).Mul(kept)),
+			weights: v.weightsOf(c), inputs: v.zeros(kept), recent: v.zeros(kept), sums: v.zeros(v.taps + 1),
+		}
+		setAll(r.inputs, v.window(b, start, 0, c))
+		walk := gpuWalk{v.convolution, b, c, []*kernel.Buffer{v.x, v.dy}, r.take}
+		walk.singly(start, start.Add(kept))
+		walk.inStrips(start.Add(kept), start.Add(k.Param(length)).Min(k.Param(v.steps)).Add(kept), gpuBackwardStrip, kept)
 		if partial != nil {
 			for j, sum := range r.sums {
-				partial.Store(sum.Get(), b.Mul(runs).Add(run), k.Int(j), c)
+				partial.Store(sum.Get(), b.Mul(k.Param(runs)).Add(run), k.Int(j), c)
 			}
 		}
 	})
@@ -101,29 +164,35 @@ func (v *convolution) zeros(n int) []*kernel.Var {
 // convRun is a convSweep for one vector of channels, held in registers.
 type convRun struct {
 	*convGradient
-	b, c         kernel.Value
-	weights      []kernel.Value
-	inputs       []*kernel.Var // the latest K-1 rows of the history
-	recent, sums []*kernel.Var
+	b, c, firstOwn kernel.Value
+	weights        []kernel.Value
+	inputs         []*kernel.Var // the latest K-1 rows of the history
+	recent, sums   []*kernel.Var
 }
 
-// strip takes some rows. Unless they are the run's own, it only finds their g.
-func (r convRun) strip(first, own kernel.Value) {
-	k, window := r.k, advance(r.inputs, r.loadStrip(r.x, r.b, first, gpuBackwardStrip, r.c))
-	g := r.loadStrip(r.dy, r.b, first, gpuBackwardStrip, r.c)
+// take visits some rows. Unless they are the run's own, it only finds their g.
+func (r convRun) take(first kernel.Value, values [][]kernel.Value, whole bool) {
+	k, window, g := r.k, advance(r.inputs, values[0]), values[1]
 	for t, dy := range g {
 		g[t] = r.slope(r.seen(window[t:], r.b, first.Add(t)), r.weights, r.c).Mul(dy)
 	}
 	seen := advance(r.recent, g)
-	k.If(own, func() {
+	finish := func(fromState kernel.Value) {
 		setAll(r.sums, r.addToSums(valuesOf(r.sums), g, window, r.b, first))
 		for t := range g {
-			row, fromState := first.Add(t), r.zero()
-			if r.dNewState != nil {
-				fromState = r.dNewState.LoadOr(0, r.b, row.Sub(k.Param(r.steps)), r.c).Cast(r.computed)
-			}
-			k.If(row.Less(k.Param(r.steps+r.taps-1)), func() { r.storeHistory(seen[t:], r.weights, fromState, r.b, row, r.c) })
+			r.storeHistory(seen[t:], r.weights, fromState, r.b, first.Add(t), r.c)
 		}
+	}
+	if whole {
+		finish(r.zero())
+		return
+	}
+	k.If(first.GreaterEqual(r.firstOwn), func() {
+		fromState := r.zero()
+		if r.dNewState != nil {
+			fromState = r.dNewState.LoadOr(0, r.b, first.Sub(k.Param(r.steps)), r.c).Cast(r.computed)
+		}
+		k.If(first.Less(k.Param(r.steps+r.taps-1)), func() { finish(fromState) })
 	})
 }
 
