@@ -100,6 +100,21 @@ func (l *Linear) Forward(s *kiln.Scope, x *kiln.Tensor) *kiln.Tensor {
 	return y.Add(s.InPrecision(s.Get(l.Bias)))
 }
 
+// Split returns Forward split along its last axis. As nothing needs the whole, a large product of
+// 16-bit floats may have a few more columns, so that its rows start where a GPU writes them fastest.
+func (l *Linear) Split(s *kiln.Scope, x *kiln.Tensor, sizes ...int) []*kiln.Tensor {
+	const alignment, leastRows, leastColumns = 32, 8192, 2048
+	if l.Scales == nil && x.Rank() > 0 && x.Size() >= leastRows*x.Dim(-1) {
+		x, weight := s.InPrecision(x), s.InPrecision(s.Get(l.Weight))
+		if l.isPlainFor(x, weight) && x.DType().Size() == 2 && weight.Dim(0) >= leastColumns && weight.Dim(1) == x.Dim(-1) {
+			columns := weight.Dim(0)
+			y := x.MatMul(weight.Pad(0, 0, roundUp(columns, alignment)-columns).T())
+			return y.Slice(-1, 0, columns).Split(-1, sizes...)
+		}
+	}
+	return l.Forward(s, x).Split(-1, sizes...)
+}
+
 // Embedding is a table of vectors.
 type Embedding struct {
 	Weight  *kiln.Var // [count, width]

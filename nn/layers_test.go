@@ -116,3 +116,20 @@ func ExampleParamList_String() {
 	// 0.bias    f32[2]
 	// 8 elements
 }
+
+func TestLinearSplitPadsALargeProductUnseen(t *testing.T) {
+	const rows, columns = 8192, 2056
+	s := kiln.NewScope(1).WithPrecision(kiln.BF16)
+	layer, x := nn.NewLinearNoBias(s, 2, columns), s.Normal(kiln.F32, rows, 2)
+	results := func(split func(s *kiln.Scope) []*kiln.Tensor) (last, grad *kiln.Tensor) {
+		_, grads := s.Grad([]*kiln.Var{layer.Weight}, func(s *kiln.Scope) *kiln.Tensor {
+			last = split(s)[1]
+			return last.Cast(kiln.F32).Square().Sum()
+		})
+		return last, grads[0]
+	}
+	got, gotGrad := results(func(s *kiln.Scope) []*kiln.Tensor { return layer.Split(s, x, columns-3, 3) })
+	want, wantGrad := results(func(s *kiln.Scope) []*kiln.Tensor { return layer.Forward(s, x).Split(-1, columns-3, 3) })
+	tensortest.Close(t, "the last part", got, want, 0)
+	tensortest.Close(t, "the gradient", gotGrad, wantGrad, 0)
+}
