@@ -15,6 +15,7 @@ func normOperandsOf[T any](in []T) normOperands[T] {
 // normBackwardOp takes the normOperands that its results depend on, and nil for the others.
 type normBackwardOp struct {
 	computed kiln.DType
+	normed   bool          // x is given as n, and no gate is zero
 	dtypes   [5]kiln.DType // of the gradients of x, the gate, the weight and the bias, and of y again; 0 if unwanted
 }
 
@@ -64,11 +65,17 @@ func (op normBackwardOp) Define(operands []*kiln.Tensor) (grads []*kiln.Tensor) 
 			u, du = u.Sub(in.mean.ExpandDims(2)), du.Sub(dn.Mean(2).ExpandDims(2))
 		}
 		n := u.Mul(invStd)
+		if op.normed {
+			n = in.x
+		}
 		du = du.Sub(n.Mul(n.Mul(dn).Mean(2).ExpandDims(2))).Mul(invStd)
 		all[0], all[2], all[4] = gatedBy(du, in.gate), dy.Mul(n).Sum(0), scaledAndShifted(n, in.weight, nil)
 		if in.gate != nil {
 			z := in.gate.Cast(op.computed)
 			all[1] = du.Mul(in.x).Mul(z.SiLU().MulAdd(z.Neg().Sigmoid(), z.Sigmoid()))
+			if op.normed {
+				all[1] = du.Mul(n).Div(invStd).Mul(z.Reciprocal().Add(z.Neg().Sigmoid()))
+			}
 		}
 	}
 	for i, dtype := range op.dtypes {
@@ -79,15 +86,16 @@ func (op normBackwardOp) Define(operands []*kiln.Tensor) (grads []*kiln.Tensor) 
 	return grads
 }
 
-// ReadsOnce holds for dy. The forward pass has read the others already, so they are in memory.
-func (normBackwardOp) ReadsOnce(input int) bool { return input == 5 }
+// ReadsOnce holds for dy. The forward pass has read the others already, so they are in memory, unless
+// they are worked back from y.
+func (op normBackwardOp) ReadsOnce(input int) bool { return input == 5 || op.normed && input < 2 }
 
 // shortRow is a width whose running sums would all lie in one subgroup's registers, and leave
 // a GPU too few threads.
 const shortRow = 1024
 
 func (op normBackwardOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
-	b := normBackward{k: k, normOperands: normOperandsOf(in), computed: op.computed}
+	b := normBackward{k: k, normOperands: normOperandsOf(in), computed: op.computed, isNormed: op.normed}
 	for _, operand := range []**kernel.Buffer{&b.x, &b.gate, &b.dy} {
 		*operand = alongRows(k, *operand, b.dy.Shape()...)
 	}
@@ -108,6 +116,7 @@ type normBackward struct {
 	normOperands[*kernel.Buffer]
 	dx, dGate, y *kernel.Buffer
 	computed     kiln.DType
+	isNormed     bool
 }
 
 // row hands on the terms of the weight's and the bias's gradients for one group of one row, and
@@ -129,6 +138,9 @@ func (b normBackward) row(row, group, next kernel.Value, addTerms func(i kernel.
 	// normed reads x again in the second pass, which costs less than keeping it.
 	normed := func(i kernel.Value, sigmoid func(i kernel.Value) kernel.Value) kernel.Value {
 		u := load(b.x, i)
+		if b.isNormed {
+			return u
+		}
 		if b.gate != nil {
 			u = u.Mul(load(b.gate, i).Mul(sigmoid(i)))
 		}
@@ -137,14 +149,16 @@ func (b normBackward) row(row, group, next kernel.Value, addTerms func(i kernel.
 		}
 		return u.Mul(invStd)
 	}
-	sigmoid := func(i kernel.Value) kernel.Value { return load(b.gate, i).Sigmoid() }
+	sigmoid := func(i kernel.Value) kernel.Value { return sigmoidFor(b.dy, load(b.gate, i)) }
 	if b.dx == nil && b.dGate == nil {
 		k.Across(width, func(i kernel.Value) { addTerms(i, load(b.dy, i).Mul(normed(i, sigmoid)), load(b.dy, i)) })
 		return
 	}
 
 	var sigmoids keptRow
-	if b.gate != nil {
+	if b.isNormed { // which leaves the gate to the second pass
+		sigmoids.again = sigmoid
+	} else if b.gate != nil {
 		sigmoids = keepRow(k, b.computed, width, sigmoid)
 	}
 	dns := keepRow(k, b.computed, width, func(i kernel.Value) kernel.Value {
@@ -182,14 +196,18 @@ func (b normBackward) row(row, group, next kernel.Value, addTerms func(i kernel.
 			b.dx.Store(du, row, group, i)
 			return
 		}
-		sigmoid := sigmoids.again(i)
-		silu := load(b.gate, i).Mul(sigmoid)
+		z, sigmoid, one := load(b.gate, i), sigmoids.again(i), k.Const(b.computed, 1)
+		silu := z.Mul(sigmoid)
 		if b.dx != nil {
 			b.dx.Store(du.Mul(silu), row, group, i)
 		}
-		if b.dGate != nil {
-			slope := silu.MulAdd(k.Const(b.computed, 1).Sub(sigmoid), sigmoid)
-			b.dGate.Store(du.Mul(load(b.x, i)).Mul(slope), row, group, i)
+		switch {
+		case b.dGate == nil:
+		case b.isNormed: // x·silu'(z) is u times the slope of log silu(z)
+			u := load(b.x, i).Mul(one.Div(invStd))
+			b.dGate.Store(du.Mul(u.Mul(z.RoughReciprocal().Add(one.Sub(sigmoid)))), row, group, i)
+		default:
+			b.dGate.Store(du.Mul(load(b.x, i)).Mul(silu.MulAdd(one.Sub(sigmoid), sigmoid)), row, group, i)
 		}
 	})
 }

@@ -80,7 +80,7 @@ func (op normOp) Kernel(k *kernel.Builder, in, results []*kernel.Buffer) {
 				return sum(i).Cast(computed)
 			}
 			z := gate.Load(row, group, i).Cast(computed)
-			return sum(i).Cast(computed).Mul(z.Mul(z.Sigmoid()))
+			return sum(i).Cast(computed).Mul(z.Mul(sigmoidFor(x, z)))
 		})
 		mean, variance := op.moments(k, u)
 		invStd := k.Const(computed, 1).Div(variance.Add(epsilonIn(computed, op.eps)).Sqrt())
@@ -142,11 +142,7 @@ func (op normOp) Backward(b *kiln.Backward) []*kiln.Tensor {
 	if in.dy != nil {
 		g = normGradients(in, bias, NormWanted{b.Wanted[0] || b.Wanted[1], b.Wanted[2], b.Wanted[3], b.Wanted[4]})
 	}
-	if g.X == nil {
-		g.X = outGrad.sum
-	} else if outGrad.sum != nil {
-		g.X = g.X.Add(outGrad.sum)
-	}
+	g.X = sumOfPresent(g.X, outGrad.sum)
 	grads := []*kiln.Tensor{nil, nil, g.Gate, g.Weight, g.Bias}
 	for i, addend := range b.Inputs[:2] {
 		if b.Wanted[i] {

@@ -35,6 +35,14 @@ func gatedBy(x, gate *kiln.Tensor) *kiln.Tensor {
 	return x.Mul(gate.Cast(x.DType()).SiLU())
 }
 
+// sigmoidFor a gate would be most of a GPU's work, if it were more exact than a 16-bit x needs.
+func sigmoidFor(x *kernel.Buffer, gate kernel.Value) kernel.Value {
+	if x.DType().Size() == 2 {
+		return gate.RoughSigmoid()
+	}
+	return gate.Sigmoid()
+}
+
 func scaledAndShifted(x, weight, bias *kiln.Tensor) *kiln.Tensor {
 	if weight != nil {
 		x = x.Mul(weight)

@@ -15,6 +15,7 @@ import (
 //	x += MLP(MLPNorm(x))
 //
 // The sums have the dtype of x, so a stream in F32 stays so whatever the precision of the branches.
+// When such a stream trains in BF16, an [RMSNorm] gives its branch BF16, and the stream is not kept for the gradient.
 type Residual struct {
 	Norm    Layer // or nil
 	Mixer   Mixer
@@ -25,12 +26,18 @@ type Residual struct {
 // Forward maps x [B, T, D] to an output of the same shape and the state after it.
 func (r *Residual) Forward(s *kiln.Scope, x *kiln.Tensor, state State, layout Layout) (*kiln.Tensor, State) {
 	x, layout, restore := layout.Compact("Residual.Forward", x)
-	mixed, next := r.mixer().Forward(s, through(s, r.Norm, x), state, layout)
-	x = x.Add(mixed.Cast(x.DType()))
-	if r.MLP != nil {
-		x = x.Add(r.MLP.Forward(s, through(s, r.MLPNorm, x)).Cast(x.DType()))
+	st, next := r.advance(s, stream{x: x}, state, layout)
+	return restore(st.sum()), next
+}
+
+func (r *Residual) advance(s *kiln.Scope, st stream, state State, layout Layout) (stream, State) {
+	normed, x := st.through(s, r.Norm)
+	mixed, next := r.mixer().Forward(s, normed, state, layout)
+	if st = (stream{x, mixed.Cast(x.DType())}); r.MLP != nil {
+		normed, x = st.through(s, r.MLPNorm)
+		st = stream{x, r.MLP.Forward(s, normed).Cast(x.DType())}
 	}
-	return restore(x), next
+	return st, next
 }
 
 // ZeroState returns the state at the start of batch sequences.
@@ -54,12 +61,17 @@ type Stack []Mixer
 func (layers Stack) Forward(s *kiln.Scope, x *kiln.Tensor, state State, layout Layout) (*kiln.Tensor, State) {
 	const op = "Stack.Forward"
 	x, layout, restore := layout.Compact(op, x)
-	states, next := layers.deal(op, state), State{}
+	st, states, next := stream{x: x}, layers.deal(op, state), State{}
 	for i, layer := range layers {
-		x, states[i] = mixerIn("nn.Stack", "a layer", layer).Forward(s, x, states[i], layout)
+		if r, ok := mixerIn("nn.Stack", "a layer", layer).(*Residual); ok && layout.Mask == nil {
+			st, states[i] = r.advance(s, st, states[i], layout)
+		} else {
+			x, states[i] = layer.Forward(s, st.sum(), states[i], layout)
+			st = stream{x: x}
+		}
 		next.include(i, states[i])
 	}
-	return restore(x), next
+	return restore(st.sum()), next
 }
 
 // ZeroState returns the state at the start of batch sequences.

@@ -69,7 +69,7 @@ func (m *Mamba2) ZeroState(batch int) nn.State {
 func (m *Mamba2) Forward(s *kiln.Scope, u *kiln.Tensor, state nn.State, layout nn.Layout) (*kiln.Tensor, nn.State) {
 	c := m.config
 	u, layout, restore := enter("Mamba2.Forward", m, c.Width, u, state, layout)
-	projected := m.InProj.Forward(s, u).Split(-1, c.bypassed(), c.bypassed(), c.scanned(), c.channels(), c.heads())
+	projected := m.InProj.Split(s, u, c.bypassed(), c.bypassed(), c.scanned(), c.channels(), c.heads())
 	z0, x0, z, xBC := projected[0], projected[1], projected[2], projected[3]
 
 	wide := stateDType(u.DType())
@@ -77,8 +77,7 @@ func (m *Mamba2) Forward(s *kiln.Scope, u *kiln.Tensor, state nn.State, layout n
 	if c.DtLimit != [2]float64{0, math.Inf(1)} {
 		dt = dt.Clip(c.DtLimit[0], c.DtLimit[1])
 	}
-	// The convolution's output is large and quick to compute again.
-	out := kiln.Checkpoint(func() []*kiln.Tensor {
+	out := checkpointUnlessNarrow(xBC.DType(), func() []*kiln.Tensor {
 		xBC, window := CausalConv(xBC, s.Get(m.ConvWeight).Squeeze(1), optional(s, m.ConvBias), state["conv"], layout)
 		y, h := m.scan(s, xBC, dt, state["ssm"], layout)
 		return []*kiln.Tensor{y, window, h}
@@ -92,6 +91,15 @@ func (m *Mamba2) Forward(s *kiln.Scope, u *kiln.Tensor, state nn.State, layout n
 		y = kiln.Concat(-1, z0.SiLU().Mul(x0), y)
 	}
 	return restore(m.OutProj.Forward(s, y)), next
+}
+
+// checkpointUnlessNarrow is for the convolution's output, which is large and quick to compute again. In
+// 16 bits it is half as large, and no longer quick beside the matrix products.
+func checkpointUnlessNarrow(dtype kiln.DType, f func() []*kiln.Tensor) []*kiln.Tensor {
+	if dtype.Size() == 2 {
+		return f()
+	}
+	return kiln.Checkpoint(f)
 }
 
 // scan maps the convolution's output [B, T, C] to [B, T, E] and the last state.
