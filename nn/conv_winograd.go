@@ -13,6 +13,10 @@ type winograd struct {
 	convolution
 	tiles []int // along the batch, the height and the width
 	block int   // of tiles, which a task takes with one strip of the result's channels
+
+	// Transformed weights are larger than the weights, and slow to move between cores. So a task makes
+	// its own, unless many blocks of tiles share them and a worker has several tasks.
+	sharesFilters bool
 }
 
 // Sizes that keep a task's inputs, filters and sums in a second-level cache.
@@ -78,7 +82,8 @@ func (c convolution) imagesByWinograd() {
 		w.block = evenBlock(volume(w.tiles), w.block-1, 1)
 	}
 	grid := []int{ceilDiv(volume(w.tiles), w.block), strips}
-	filters := w.filters(grid[0])
+	w.sharesFilters = grid[0] > fewConvBoxes && volume(grid) > 2*k.Workers()
+	filters := w.filters()
 	k.Parallel(grid, func(task kernel.Index) {
 		inputs, sums := w.planes(w.block), w.planes(w.block)
 		w.inBlock(volume(w.tiles), w.block, task[0], func(tiles convRange) {
@@ -108,23 +113,23 @@ func (w winograd) planes(rows int) *kernel.Buffer {
 	return w.k.Local(w.dtype, winogradPlanes, rows|1, winogradChannels)
 }
 
-// filters returns what gives a task the transformed weights between two runs of channels. They are larger
-// than the weights, so a task makes its own unless many blocks of tiles share them.
-func (w winograd) filters(blocks int) func(to, from convRange) func(plane, p, j kernel.Value) kernel.Value {
+// filters returns what gives a task the transformed weights between two runs of channels.
+func (w winograd) filters() func(to, from convRange) func(plane, p, j kernel.Value) kernel.Value {
 	k := w.k
-	if blocks <= fewConvBoxes {
+	if !w.sharesFilters {
 		return func(to, from convRange) func(plane, p, j kernel.Value) kernel.Value {
 			own := w.planes(winogradChannels)
 			w.transformFilters(to, from, func(v, plane, p, j kernel.Value) { own.Store(v, plane, p, j) })
 			return func(plane, p, j kernel.Value) kernel.Value { return own.Load(plane, p, j) }
 		}
 	}
-	grid := []int{ceilDiv(w.to.channels, winogradChannels), ceilDiv(w.from.channels, winogradChannels)}
-	shared := k.Temp(w.dtype, grid[0], grid[1], winogradPlanes, winogradChannels|1, winogradChannels)
+	grid := []int{ceilDiv(w.to.channels, winogradChannels), ceilDiv(w.from.channels, convLanes)}
+	shared := k.Temp(w.dtype, grid[0], ceilDiv(w.from.channels, winogradChannels), winogradPlanes, winogradChannels|1, winogradChannels)
 	k.Parallel(grid, func(task kernel.Index) {
 		w.inBlock(w.to.channels, winogradChannels, task[0], func(to convRange) {
-			w.inBlock(w.from.channels, winogradChannels, task[1], func(from convRange) {
-				w.transformFilters(to, from, func(v, plane, p, j kernel.Value) { shared.Store(v, task[0], task[1], plane, p, j) })
+			w.inBlock(w.from.channels, convLanes, task[1], func(from convRange) {
+				run, top := from.first.Div(winogradChannels), from.first.Mod(winogradChannels)
+				w.transformFilters(to, from, func(v, plane, p, j kernel.Value) { shared.Store(v, task[0], run, plane, top.Add(p), j) })
 			})
 		})
 	})
@@ -218,7 +223,7 @@ func (w winograd) next(grid []int, task kernel.Index, first kernel.Value) prefet
 			}
 		}
 	}, wanted}
-	if grid[0] > fewConvBoxes {
+	if w.sharesFilters {
 		return prefetching(w.k, inputs)
 	}
 	return prefetching(w.k, inputs, w.weightsAhead(wanted, w.k.Int(0), to, from))
