@@ -39,6 +39,15 @@ func TestNewOffsetsMakeNoPlan(t *testing.T) {
 	})
 }
 
+func TestShortRaggedRowsShareAGPUsKernels(t *testing.T) {
+	tensortest.EachDeviceAlone(t, func(t *testing.T, d *kiln.Device) {
+		r := rand.New(rand.NewPCG(1, 2))
+		rows := func(n int) []*kiln.Tensor { return []*kiln.Tensor{tensortest.Normal(r, 3, n).Cast(kiln.F32)} }
+		softmax := func(in []*kiln.Tensor) []*kiln.Tensor { return []*kiln.Tensor{in[0].Softmax(1)} }
+		tensortest.CompilesOnce(t, d, softmax, rows(131), rows(150), rows(203))
+	})
+}
+
 func TestUnrolledLoopSharesItsKernels(t *testing.T) {
 	tensortest.EachDeviceAlone(t, func(t *testing.T, d *kiln.Device) {
 		const steps, mostKernels = 100, 24

@@ -45,6 +45,7 @@ type Builder struct {
 	*launch      // nil between launches
 
 	repetition *repetition // nil outside Repeat
+	ragged     []int64     // on a GPU; see raggedSizes
 }
 
 // Build runs an op's kernel function. Kiln calls it when it makes a plan.
@@ -55,6 +56,9 @@ func Build(op string, target ir.Target, args []ir.Arg, body func(k *Builder, arg
 	}
 	for ; ; lanes /= 2 {
 		k := &Builder{op: op, target: target, lanes: lanes, args: len(args)}
+		if target.GPU {
+			k.ragged = raggedSizes(args)
+		}
 		buffers := make([]*Buffer, len(args))
 		for i, a := range args {
 			m := &memory{Buffer: ir.Buffer{Arg: i}, readOnly: a.ReadOnly, cold: a.Cold && a.DType.Size()*lanes >= leastStreamedVector && !target.GPU}

@@ -92,7 +92,28 @@ func (k *Builder) lifts(n int64) bool {
 	if n = max(n, -n); !k.target.GPU || k.inLocalAddress {
 		return false
 	}
-	return n > mostBakedIn || k.perElement && n > 1
+	return n > mostBakedIn || k.perElement && n > 1 || slices.Contains(k.ragged, n)
+}
+
+// raggedSizes returns the small widths of the arguments' rows that no tile would have, and their
+// last indices. They are probably lengths, of which the next call will have others.
+func raggedSizes(args []ir.Arg) (sizes []int64) {
+	const shortest, round = 16, 8
+	for _, a := range args {
+		last := len(a.Shape) - 1
+		for last > 0 && a.Shape[last] == 1 {
+			last--
+		}
+		if last < 1 {
+			continue
+		}
+		if n := int64(a.Shape[last]); n > shortest && n <= mostBakedIn && n%round != 0 {
+			if sizes = append(sizes, n); n%round != 1 {
+				sizes = append(sizes, n-1)
+			}
+		}
+	}
+	return sizes
 }
 
 // taskAt returns a task's position in the grid. On a GPU each extent is a
