@@ -180,9 +180,16 @@ func spreadWanted[T any](items []*T, wanted []bool) []*T {
 // byVendor runs the pass by the device's library, and reports whether that could.
 func (a attentionKernel) byVendor() bool {
 	in := a.in
-	return in.mask == nil && in.first == nil && in.end == nil && in.seeds == nil && a.queries > 1 &&
+	return in.mask == nil && in.first == nil && in.end == nil && in.seeds == nil && a.queries > 1 && a.repaysVendor() &&
 		a.k.VendorAttention(kernel.Attention{
 			Q: in.q, K: in.k, V: in.v, Out: a.out, LogSumExp: a.logSums, Scale: a.scale, Causal: a.causal,
 			OutGrad: a.dOut, QGrad: a.dQ, KGrad: a.dK, VGrad: a.dV,
 		})
+}
+
+// repaysVendor reports whether the lengths are likely to come again. For each new one cuDNN compiles,
+// which takes 50 ms forward and about a second backward, whereas Kiln's kernels serve every length.
+func (a attentionKernel) repaysVendor() bool {
+	const round = 64
+	return a.queries%round == 0 && a.keys%round == 0
 }
