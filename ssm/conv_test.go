@@ -126,6 +126,19 @@ func TestCausalConvMatchesLoops(t *testing.T) {
 	})
 }
 
+func TestCausalConvOnAFullGPUMatchesTheCPU(t *testing.T) {
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		if !tensortest.IsGPU(d) {
+			t.Skip("only a GPU's runs grow with the work")
+		}
+		s := kiln.NewScope(1)
+		x, weight := tensortest.OnHost(s.Normal(kiln.F32, 2, 75, 1<<14)), tensortest.OnHost(s.Normal(kiln.F32, 1<<14, 4))
+		want, _ := ssm.CausalConv(x, weight, nil, nil, nn.Layout{})
+		got, _ := ssm.CausalConv(x.To(d), weight.To(d), nil, nil, nn.Layout{})
+		tensortest.Close(t, "y", got, want, 1e-6)
+	})
+}
+
 func TestCausalConvKeepsItsBits(t *testing.T) {
 	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
 		tensortest.KeepsItsBits(t, d, causalConv, convCase{2, 150, 100, 4, convF32}.inputs()...)
