@@ -22,9 +22,9 @@ RUNS = {  # the flags of `kiln train`
     "train-transformer": "--arch transformer",
 }
 BENCHMARKS = {  # the flags of `kiln bench`
-    "mamba2": "--shape 2,1024,768,224 --mode train",
+    "mamba2": "--shape 2,1024,768,128 --mode train",
     "transformer": "--shape 2,512,512,8 --mode train",
-    "resnet18": "--shape 8,128 --mode train",
+    "resnet18": "--shape 8,224 --mode train",
     "ceiling": "",
     "bandwidth": "--shape 512",
 }
