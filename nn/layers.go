@@ -73,7 +73,7 @@ func (l *Linear) DType() kiln.DType { return cmp.Or(l.Scales, l.Weight).DType() 
 
 // isPlainFor reports whether Forward is just a product of floats, given the weight in the scope's precision.
 func (l *Linear) isPlainFor(x, weight *kiln.Tensor) bool {
-	return l.Bias == nil && l.LoRA == nil && x.DType() == weight.DType() && x.DType().IsFloat() && x.Size() > 0 && weight.Size() > 0
+	return l.Bias == nil && l.LoRA == nil && l.Scales == nil && x.DType() == weight.DType() && x.DType().IsFloat() && x.Size() > 0 && weight.Size() > 0
 }
 
 // Forward maps x [..., in] to [..., out], in the scope's precision.
@@ -104,7 +104,7 @@ func (l *Linear) Forward(s *kiln.Scope, x *kiln.Tensor) *kiln.Tensor {
 // 16-bit floats may have a few more columns, so that its rows start where a GPU writes them fastest.
 func (l *Linear) Split(s *kiln.Scope, x *kiln.Tensor, sizes ...int) []*kiln.Tensor {
 	const alignment, leastRows, leastColumns = 32, 8192, 2048
-	if l.Scales == nil && x.Rank() > 0 && x.Size() >= leastRows*x.Dim(-1) {
+	if x.Rank() > 0 && x.Size() >= leastRows*x.Dim(-1) {
 		x, weight := s.InPrecision(x), s.InPrecision(s.Get(l.Weight))
 		if l.isPlainFor(x, weight) && x.DType().Size() == 2 && weight.Dim(0) >= leastColumns && weight.Dim(1) == x.Dim(-1) {
 			columns := weight.Dim(0)
