@@ -47,6 +47,7 @@ type gpu struct {
 	allocator *alloc.Allocator
 	compiler  *nvidia.Compiler
 	kernels   *cache.Cache[string, func() (*kernel, error)]
+	products  *cache.Cache[string, *product]
 
 	// The rest is used only within do.
 	mu              sync.Mutex
@@ -107,6 +108,7 @@ func newGPU(index int) (*gpu, error) {
 	}
 	g.findLibrary(major)
 	g.kernels = cache.New[string, func() (*kernel, error)](maxKernels, maxKernelBytes)
+	g.products = cache.New[string, *product](maxProducts, maxProducts*productBytes)
 	g.allocator = g.newAllocator()
 	return g, nil
 }

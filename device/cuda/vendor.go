@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"cmp"
+	"fmt"
 	"runtime"
 	"unsafe"
 
@@ -31,21 +32,44 @@ func (g *gpu) newProducts(whole ir.Product, args []device.Ref) (commands []*comm
 			m.Offset += args[m.Arg].Offset/size + first*m.BatchStride
 			c.refs = append(c.refs, device.Ref{Slot: args[m.Arg].Slot, Offset: m.Offset * size})
 		}
-		var prepared *nvidia.Product
-		err := g.doMakingRoom(func() (err error) {
-			prepared, err = g.blas.Prepare(spec)
-			return err
-		})
+		prepared, err := g.prepare(spec)
 		if err != nil {
 			return nil, err
 		}
 		p.call = func(stream uintptr) error {
 			return prepared.Enqueue(stream, uintptr(c.addresses[0]), uintptr(c.addresses[1]), uintptr(c.addresses[2]), uintptr(c.addresses[3]))
 		}
-		runtime.AddCleanup(p, (*nvidia.Product).Destroy, prepared)
 		commands = append(commands, c)
 	}
 	return commands, nil
+}
+
+// maxProducts is how many stay prepared when no routine uses them. Each takes productBytes or so.
+const maxProducts, productBytes = 1024, 2048
+
+// A product is destroyed once neither the cache nor a routine has it.
+type product struct{ *nvidia.Product }
+
+// prepare shares a product among all that differ only in where their matrices lie, if they are as aligned.
+func (g *gpu) prepare(spec ir.Product) (*product, error) {
+	for _, m := range []*ir.Matrix{&spec.A, &spec.B, &spec.C} {
+		m.Arg, m.Offset = 0, m.Offset%(g.target.Alignment()/spec.DType.Size())
+	}
+	key := fmt.Sprint(spec.DType, spec.Batch, spec.M, spec.N, spec.K, spec.A, spec.B, spec.C, spec.Bias != nil)
+	p, ok := g.products.Get(key)
+	if ok {
+		return p, nil
+	}
+	p = new(product)
+	err := g.doMakingRoom(func() (err error) {
+		p.Product, err = g.blas.Prepare(spec)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	runtime.AddCleanup(p, (*nvidia.Product).Destroy, p.Product)
+	return g.products.Add(key, p, productBytes), nil
 }
 
 func (p *vendorCall) enqueue(stream uintptr) error {
