@@ -19,7 +19,7 @@ type gpuScan struct {
 func (p *gpuPlan) forwardScan() gpuScan {
 	return gpuScan{
 		direction: toLater, values: p.in.x, keys: p.in.b, queries: p.in.c, keyBias: p.in.bBias, queryBias: p.in.cBias, first: p.in.state,
-		mixerTerms: p.preciseTerms(), writtenTerms: p.preciseTerms(),
+		mixerTerms: p.preciseTerms(), writtenTerms: p.forwardWrittenTerms(),
 	}
 }
 

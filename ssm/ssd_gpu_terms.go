@@ -21,6 +21,15 @@ func (p *gpuPlan) gradientTerms() int {
 	return p.preciseTerms()
 }
 
+// forwardWrittenTerms is preciseTerms for what the forward pass writes to the state. It costs a tenth
+// of the time, which only Mamba-3 pays, to make up for rounding y both before and after its gate.
+func (p *gpuPlan) forwardWrittenTerms() int {
+	if p.in.perHead() {
+		return p.preciseTerms()
+	}
+	return 1
+}
+
 // termsOf returns tiles that add up to nearly the given one, once they are rounded.
 func termsOf(factor *kernel.Tile, dtype kernel.DType, count int) []*kernel.Tile {
 	terms := []*kernel.Tile{factor}
