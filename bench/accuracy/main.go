@@ -28,7 +28,7 @@ func run(name, path string) error {
 	if err != nil {
 		return err
 	}
-	s := kiln.NewScope(0).On(device).WithPrecision(kiln.BF16)
+	s := kiln.NewScope(0).On(device).WithPrecision(kiln.BF16).WithTraining(true)
 	dy := file.Tensors["dy"]
 	delete(file.Tensors, "dy")
 
