@@ -29,9 +29,11 @@ class Format:
 
 
 FORMATS = [
-    Format("single", 24, 127, 4, dict(exp=5, log=9, logToOne=9, atanh=3, sin=3, cos=4, asin=5, atan=4, erf=10)),
-    Format("double", 53, 1023, 6, dict(exp=11, log=21, logToOne=21, atanh=7, sin=6, cos=7, asin=12, atan=11, erf=27)),
-]
+    Format("single", 24, 127, 4,
+           dict(exp=5, log=9, logToOne=9, atanh=3, sin=3, cos=4, asin=5, atan=4, erf=10)),
+    Format("double", 53, 1023, 6,
+           dict(exp=11, log=21, logToOne=21, atanh=7, sin=6, cos=7, asin=12, atan=11, erf=27)),
+]  # fmt: skip
 
 
 @dataclass(frozen=True)

@@ -290,7 +290,8 @@ COMPOSITES = {
     "CumProd": "matrix 0, matrix 1, zeros 1, zeros 0, one 1, empty 0, counts 0, mask 1",
     "Softmax LogSoftmax": "edge_wide 1",
     "Diff": "cube 1, i32 0, column 1",
-    "Var Std": "cube sample, cube population 1, cube sample 0 2, edge_zeros population 1, column population 1",
+    "Var Std": "cube sample, cube population 1, cube sample 0 2, "
+    "edge_zeros population 1, column population 1",
     "Norm": "cube 2, cube 1 0, cube 3 1 2, cube inf 1, edge_zeros 2 1, edge_zeros 0.5 1, empty 2 0",
     "Normalize": "cube 1, x 0",
     "CosineSimilarity": "x y 0, matrix row -1",

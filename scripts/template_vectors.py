@@ -1,5 +1,8 @@
 """Writes what transformers makes of some chat templates, for the tests of models/internal/jinja."""
 
+# A template reads best on one line.
+# ruff: noqa: E501
+
 import json
 from pathlib import Path
 
