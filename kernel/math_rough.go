@@ -26,20 +26,12 @@ func (v Value) RoughExp2() Value {
 	return v.apply(ir.RoughExp2, 0)
 }
 
-// RoughReciprocal is to 1/v what RoughExp is to Exp, and takes a subnormal v for zero.
-func (v Value) RoughReciprocal() Value {
-	if !v.mayBeRough() {
-		return v.like(1).Div(v)
-	}
-	return v.apply(ir.RoughInverse, 0)
-}
-
 // RoughSigmoid is to Sigmoid what RoughExp is to Exp.
 func (v Value) RoughSigmoid() Value {
 	if !v.mayBeRough() {
 		return v.Sigmoid()
 	}
-	return v.Mul(-math.Log2E).RoughExp2().Add(1).RoughReciprocal()
+	return v.Mul(-math.Log2E).RoughExp2().Add(1).apply(ir.RoughInverse, 0)
 }
 
 // RoughSoftplus is to Softplus what RoughExp is to Exp.

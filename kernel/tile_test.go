@@ -217,7 +217,6 @@ func TestRoughFunctions(t *testing.T) {
 		{"exp2", kernel.Value.RoughExp2, math.Exp2},
 		{"sigmoid", kernel.Value.RoughSigmoid, func(x float64) float64 { return 1 / (1 + math.Exp(-x)) }},
 		{"softplus", kernel.Value.RoughSoftplus, func(x float64) float64 { return math.Log1p(math.Exp(x)) }},
-		{"reciprocal", kernel.Value.RoughReciprocal, func(x float64) float64 { return 1 / x }},
 	}
 	eachGPU(t, func(t *testing.T, d device.Device) {
 		x, got := make([]float32, 320), make([]float32, 320*len(functions))
@@ -234,7 +233,7 @@ func TestRoughFunctions(t *testing.T) {
 		}, kerneltest.In(kernel.F32, x, len(x)), kerneltest.Out(kernel.F32, got, len(functions), len(x)))
 		for i, y := range got {
 			f, x := functions[i/len(x)], x[i%len(x)]
-			if want := f.exact(float64(x)); err != nil || !(math.Abs(float64(y)-want) <= math.Abs(want)*0x1p-16) {
+			if want := f.exact(float64(x)); err != nil || !(math.Abs(float64(y)-want) <= want*0x1p-16) {
 				t.Fatalf("%s(%v) = %v, %v; want %v", f.name, x, y, err, want)
 			}
 		}

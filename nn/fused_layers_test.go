@@ -27,5 +27,5 @@ func TestProjectedNormHasSecondDerivatives(t *testing.T) {
 func TestInvertedNormHasSecondDerivatives(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 2))
 	tensortest.CheckGradients(t, 2, func(in []*kiln.Tensor) []*kiln.Tensor { return kiln.Apply(invertedNormOp{1e-5, kiln.F64}, in...) },
-		tensortest.Normal(r, 2, 1, 3), tensortest.Normal(r, 2, 1, 3), tensortest.Normal(r, 2, 1, 3), tensortest.Normal(r, 1, 3))
+		tensortest.Normal(r, 2, 1, 3), tensortest.Normal(r, 2, 1, 3), tensortest.Normal(r, 1, 3))
 }

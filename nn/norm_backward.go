@@ -15,7 +15,7 @@ func normOperandsOf[T any](in []T) normOperands[T] {
 // normBackwardOp takes the normOperands that its results depend on, and nil for the others.
 type normBackwardOp struct {
 	computed kiln.DType
-	normed   bool          // x is given as n, and no gate is zero
+	normed   bool          // x is given as n, and there is no gate
 	dtypes   [5]kiln.DType // of the gradients of x, the gate, the weight and the bias, and of y again; 0 if unwanted
 }
 
@@ -73,9 +73,6 @@ func (op normBackwardOp) Define(operands []*kiln.Tensor) (grads []*kiln.Tensor) 
 		if in.gate != nil {
 			z := in.gate.Cast(op.computed)
 			all[1] = du.Mul(in.x).Mul(z.SiLU().MulAdd(z.Neg().Sigmoid(), z.Sigmoid()))
-			if op.normed {
-				all[1] = du.Mul(n).Div(invStd).Mul(z.Reciprocal().Add(z.Neg().Sigmoid()))
-			}
 		}
 	}
 	for i, dtype := range op.dtypes {
@@ -87,8 +84,8 @@ func (op normBackwardOp) Define(operands []*kiln.Tensor) (grads []*kiln.Tensor) 
 }
 
 // ReadsOnce holds for dy. The forward pass has read the others already, so they are in memory, unless
-// they are worked back from y.
-func (op normBackwardOp) ReadsOnce(input int) bool { return input == 5 || op.normed && input < 2 }
+// x is worked back from y.
+func (op normBackwardOp) ReadsOnce(input int) bool { return input == 5 || op.normed && input == 0 }
 
 // shortRow is a width whose running sums would all lie in one subgroup's registers, and leave
 // a GPU too few threads.
@@ -156,9 +153,7 @@ func (b normBackward) row(row, group, next kernel.Value, addTerms func(i kernel.
 	}
 
 	var sigmoids keptRow
-	if b.isNormed { // which leaves the gate to the second pass
-		sigmoids.again = sigmoid
-	} else if b.gate != nil {
+	if b.gate != nil {
 		sigmoids = keepRow(k, b.computed, width, sigmoid)
 	}
 	dns := keepRow(k, b.computed, width, func(i kernel.Value) kernel.Value {
@@ -201,12 +196,7 @@ func (b normBackward) row(row, group, next kernel.Value, addTerms func(i kernel.
 		if b.dx != nil {
 			b.dx.Store(du.Mul(silu), row, group, i)
 		}
-		switch {
-		case b.dGate == nil:
-		case b.isNormed: // x·silu'(z) is u times the slope of log silu(z)
-			u := load(b.x, i).Mul(one.Div(invStd))
-			b.dGate.Store(du.Mul(u.Mul(z.RoughReciprocal().Add(one.Sub(sigmoid)))), row, group, i)
-		default:
+		if b.dGate != nil {
 			b.dGate.Store(du.Mul(load(b.x, i)).Mul(silu.MulAdd(one.Sub(sigmoid), sigmoid)), row, group, i)
 		}
 	})

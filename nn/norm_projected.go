@@ -7,12 +7,8 @@ import (
 )
 
 // Projected returns l.Forward(s, n.Gated(s, x, gate)). If both layers are a weight alone, training does
-// not keep both x and what passes between them: the norm's backward pass finds one from the other.
+// not keep what passes between them: the norm's backward pass, which has it at hand, writes it again.
 func (n *RMSNorm) Projected(s *kiln.Scope, x, gate *kiln.Tensor, l *Linear) *kiln.Tensor {
-	if n.suitsInverting(s) && x.DType() == kiln.BF16 {
-		y, _ := n.inverted(s, x, nil, gate)
-		return l.Forward(s, y)
-	}
 	norm := n.norm(s)
 	rows, matrix := norm.rowsOf(x), s.InPrecision(s.Get(l.Weight))
 	if gate == nil || n.Weight == nil || n.Bias != nil || !l.isPlainFor(x, matrix) || matrix.Dim(1) != x.Dim(-1) {

@@ -19,7 +19,7 @@ func (st stream) sum() *kiln.Tensor {
 func (st stream) through(s *kiln.Scope, l Layer) (y, sum *kiln.Tensor) {
 	norm, _ := l.(*RMSNorm)
 	if norm.suitsInverting(s) && st.x.DType() == kiln.F32 && (st.branch == nil || st.branch.Size() == st.x.Size()) {
-		return norm.inverted(s, st.x, st.branch, nil)
+		return norm.inverted(s, st.x, st.branch)
 	}
 	sum = st.sum()
 	return through(s, l, sum), sum
