@@ -15,7 +15,7 @@ const (
 	selectiveWorkers   = 2   // more spend longer on their sums, and one cannot hide its waits
 	selectiveBusyTasks = 512 // about as many as a large GPU runs at once
 	selectiveMostRuns  = 32  // a task goes through all runs before its own
-	selectiveLeastRun  = 2   // chunks
+	selectiveLeastRun  = 3   // chunks, since each run has three states of its own in memory
 )
 
 // divideForGPU reports whether a task fits in shared memory.

@@ -112,9 +112,9 @@ func TestSelectiveScanMatchesLoops(t *testing.T) {
 	eachCaseOf(t, 2, []selectiveCase{
 		{2, 37, 35, 5, kiln.F32, true},
 		{3, 1, 70, 16, kiln.F32, true},
-		{1, 64, 128, 16, kiln.F32, false},
+		{1, 96, 128, 16, kiln.F32, false},
 		{2, 21, 150, 3, kiln.F64, true},
-		{2, 99, 40, 16, kiln.BF16, true},
+		{2, 147, 40, 16, kiln.BF16, true}, // three runs on a GPU
 		{1, 17, 20, 1, kiln.F16, false},
 		{1, 3, 2, 1900, kiln.F32, true},
 		{1, 1, 3, 37, kiln.BF16, false},
