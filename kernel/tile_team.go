@@ -45,7 +45,7 @@ func (t *Tile) addInTeam(a Factor, b Matrix) bool {
 		// With nothing between them, the products make one batch.
 		var strips []*ir.Instr
 		for step := range b.rows / TileSide {
-			strips = append(strips, k.join(a.words(top, step, b.buffer.dtype)))
+			strips = append(strips, k.join(k.teamWords(a, top, step, b.buffer.dtype)))
 		}
 		for _, p := range parts {
 			args, sums := []*ir.Instr{p.address, strips[p.step]}, t.Slice(top*TileSide, p.left, TileSide, p.columns)
@@ -58,6 +58,19 @@ func (t *Tile) addInTeam(a Factor, b Matrix) bool {
 		}
 	}
 	return true
+}
+
+// teamWords hides from CUDA's assembler that some words of a matrix may be constants. Where two
+// products share such a word, that of CUDA 13.0 sets its register only after the first has read it.
+func (k *Builder) teamWords(a Factor, top, left int, t DType) [4]*ir.Instr {
+	words := a.words(top, left, t)
+	if _, isMatrix := a.(Matrix); isMatrix && words[0].Op != ir.Part {
+		zero := k.Lane().Cast(I32).And(k.Param(0).Cast(I32))
+		for i, word := range words {
+			words[i] = k.wrap(I32, word).Xor(zero).vector()
+		}
+	}
+	return words
 }
 
 // teamFactor describes 16 rows as a TeamMultiply takes them. The address is nil if it cannot.

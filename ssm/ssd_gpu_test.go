@@ -113,6 +113,9 @@ func TestSSDOnTensorCores(t *testing.T) {
 			p.in[scanLogDecay][i] = math.Inf(-1)
 		}
 		scanRunner{t, d, kiln.BF16}.check(p)
+		if s == cases[0] {
+			scanRunner{t, d, kiln.F16}.check(p)
+		}
 		if s[3]%32 == 0 { // teams take these in f32 too
 			scanRunner{t, d, kiln.F32}.check(p)
 		}
