@@ -339,7 +339,7 @@ func TestAttentionPositionsDoNotWrap(t *testing.T) {
 
 func TestAttentionTakesLinearMemory(t *testing.T) {
 	tensortest.EachDeviceAlone(t, func(t *testing.T, d *kiln.Device) {
-		c := tensortest.Scaled(d, attentionCase{1, 1, 1, 2048, 2048, 8, 8, kiln.F32, "causal packed dropout", []int{2048}}, frugalAttention.resized(2, 325, 340))
+		c := tensortest.Scaled(d, attentionCase{1, 1, 1, 2048, 2048, 8, 8, kiln.F32, "causal packed dropout", []int{2048}}, frugalAttention.resized(2, 453, 468))
 		results := c.results(d, c.inputs(), c.seed())
 		kiln.ResetPeak()
 		before := kiln.ReadStats().LiveBytes
