@@ -85,6 +85,8 @@ type selectiveOp struct{}
 
 func (selectiveOp) Saved() int { return 1 }
 
+func (selectiveOp) Overwrites(result int) int { return [...]int{-1, 6, -1}[result] }
+
 // Define is a gated scan over every element of the state.
 func (selectiveOp) Define(inputs []*kiln.Tensor) []*kiln.Tensor {
 	in, dtype := nameSelectiveOperands(inputs), computedDType(inputs...)

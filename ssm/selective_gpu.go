@@ -48,6 +48,7 @@ func (p *selectivePlan) runOnGPU(pass selectivePass) {
 		p.launch(pass, 1, func(t *selectiveTask, _ kernel.Value) { t.runChunks(k.Int(0)) })
 		return
 	}
+	pass.first = keptFrom(k, p.dtype, pass.first, pass.last)
 	summary := p.summarise(pass)
 	fromZero := k.Temp(p.dtype, summary.totals.Shape()...)
 	p.launch(summary, p.runs-1, func(t *selectiveTask, run kernel.Value) {

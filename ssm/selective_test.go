@@ -177,6 +177,32 @@ func TestSelectiveScanNeverHoldsAllStates(t *testing.T) {
 	})
 }
 
+func TestSelectiveScanContinuesFromAStateThatItOverwrites(t *testing.T) {
+	c := selectiveCase{2, 147, 40, 16, kiln.BF16, true}
+	tensortest.EachDevice(t, func(t *testing.T, d *kiln.Device) {
+		tensortest.SkipIfCompilerIsSlow(t, d)
+		in := c.inputs()
+		for i, x := range in {
+			in[i] = tensortest.OnHost(x).To(d)
+		}
+		next := func(state *kiln.Tensor) []*kiln.Tensor {
+			return selectiveScan(append(in[:6:6], state, nil, in[8], in[9]))
+		}
+		want := next(in[6])
+		state, s := kiln.NewVar(want[1]), kiln.NewScope(0)
+		step := kiln.Compile(func(s *kiln.Scope, _ *kiln.Tensor) *kiln.Tensor {
+			out := next(s.Get(state))
+			s.Set(state, out[1])
+			return out[0]
+		})
+		for range 2 {
+			want = next(want[1])
+			tensortest.Identical(t, "y", step(s, in[0]), want[0])
+		}
+		tensortest.Identical(t, "the state", state.Value(), want[1])
+	})
+}
+
 func TestSelectiveStepUpdatesItsStateInPlace(t *testing.T) {
 	tensortest.EachDeviceAlone(t, func(t *testing.T, d *kiln.Device) {
 		tensortest.SkipIfCompilerIsSlow(t, d)

@@ -50,10 +50,18 @@ func (p *gpuPlan) summarise(s *gpuScan, tiling scanTiling) {
 		t.h.Store(state)
 		segments.decays.Store(decay.Get(), at...)
 	})
-	if first := s.first; first != nil && s.last != nil { // the last state may overwrite it while other segments begin
-		s.first = k.Temp(p.dtype, first.Shape()...)
-		k.Each(first.Shape(), func(at kernel.Index) { s.first.Store(first.Load(at...), at...) })
+	s.first = keptFrom(k, p.dtype, s.first, s.last)
+}
+
+// keptFrom returns a first state that storing the last cannot overwrite, while other parts of a
+// sequence have yet to begin. Either may be nil.
+func keptFrom(k *kernel.Builder, dtype kernel.DType, first, last *kernel.Buffer) *kernel.Buffer {
+	if first == nil || last == nil {
+		return first
 	}
+	kept := k.Temp(dtype, first.Shape()...)
+	k.Each(first.Shape(), func(at kernel.Index) { kept.Store(first.Load(at...), at...) })
+	return kept
 }
 
 // skipSegments takes the state past the first few segments.
