@@ -26,6 +26,7 @@ const (
 	maxIdleTime = 10 * time.Second // how long a free block waits to be used again
 
 	buffersPerCollection = 32 // what Source.Headroom is used for, at most
+	timePerCollection    = 32 // the host uses it only if collecting takes more than one part in so many
 )
 
 // ErrOutOfMemory is wrapped by the error of an allocation that does not fit.
@@ -76,6 +77,9 @@ type Allocator struct {
 	live      int // the bytes of inUse
 	threshold int
 	watching  bool // whether the next collection will be followed by a sweep
+
+	collectedAt time.Time
+	hurried     bool // whether the last collection took long for the time that came before it
 }
 
 // New returns an allocator, which lasts as long as the process.
@@ -185,8 +189,10 @@ func (a *Allocator) retire(b *block) {
 // collect reclaims every unreachable block, ahead of allocating wanted bytes.
 func (a *Allocator) collect(wanted int) {
 	if len(a.inUse) > 0 {
+		start := time.Now()
 		runtime.GC()
 		a.sweep()
+		a.hurried, a.collectedAt = time.Since(start)*timePerCollection > start.Sub(a.collectedAt), time.Now()
 	}
 	a.threshold = a.thresholdFor(a.live+wanted, wanted)
 }
@@ -195,7 +201,11 @@ func (a *Allocator) collect(wanted int) {
 // of a collection, so that collecting takes a bounded part of the time.
 func (a *Allocator) thresholdFor(live, wanted int) int {
 	_, scanned := goMemory()
-	return live + max(minHeadroom, live/2, 4*scanned, min(a.source.Headroom, buffersPerCollection*wanted))
+	headroom := max(minHeadroom, live/2, 4*scanned)
+	if a.hurried || a.source.Remote != nil { // the host's fresh pages cost a fault each
+		headroom = max(headroom, min(a.source.Headroom, buffersPerCollection*wanted))
+	}
+	return live + headroom
 }
 
 func (a *Allocator) sweep() {

@@ -91,6 +91,20 @@ func TestHeadroomFollowsTheSizeOfBuffers(t *testing.T) {
 	}
 }
 
+func TestTheHostTakesNoHeadroomWhileCollectionsAreRare(t *testing.T) {
+	a := allocatorWith(1 << 40)
+	a.source.Headroom = 2048 * mib
+	for range 40 {
+		a.mu.Lock()
+		a.collectedAt = time.Now().Add(-time.Hour)
+		a.mu.Unlock()
+		mustAlloc(t, a, 16*mib)
+	}
+	if _, bytes := a.footprint(); bytes > 2*minHeadroom {
+		t.Errorf("%s are held", mebibytes(bytes))
+	}
+}
+
 func TestGrowingBuffersDoNotFillTheCache(t *testing.T) {
 	a := allocatorWith(1 << 40)
 	for size := mib; size < 64*mib; size += 100 << 10 {
