@@ -100,10 +100,7 @@ func (k *Builder) lifts(n int64) bool {
 func raggedSizes(args []ir.Arg) (sizes []int64) {
 	const shortest, round = 16, 8
 	for _, a := range args {
-		last := len(a.Shape) - 1
-		for last > 0 && a.Shape[last] == 1 {
-			last--
-		}
+		last := lastLongAxis(a.Shape)
 		if last < 1 {
 			continue
 		}

@@ -106,7 +106,7 @@ func (op channelNormOp) Kernel(k *kernel.Builder, in, out []*kernel.Buffer) {
 	k.Each(means.Shape(), func(at kernel.Index) {
 		missed := sums.Load(k.Int(0), at[0]).Div(whole.count(computed))
 		variance := k.Const(computed, 0).Max(sums.Load(k.Int(1), at[0]).Div(whole.count(computed)).Sub(missed.Mul(missed)))
-		mean, invStd := center(at[0]).Add(missed), k.Const(computed, 1).Div(variance.Add(epsilonIn(computed, op.eps)).Sqrt())
+		mean, invStd := center(at[0]).Add(missed), inverseDeviation(k, variance, op.eps)
 		for i, v := range []kernel.Value{mean, variance, mean, invStd} {
 			out[1+i].Store(v, at...)
 		}

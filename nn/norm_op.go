@@ -83,7 +83,7 @@ func (op normOp) Kernel(k *kernel.Builder, in, results []*kernel.Buffer) {
 			return sum(i).Cast(computed).Mul(z.Mul(sigmoidFor(x, z)))
 		})
 		mean, variance := op.moments(k, u)
-		invStd := k.Const(computed, 1).Div(variance.Add(epsilonIn(computed, op.eps)).Sqrt())
+		invStd := inverseDeviation(k, variance, op.eps)
 		out.invStd.Store(invStd, row, group)
 		if op.centered {
 			out.mean.Store(mean, row, group)

@@ -35,6 +35,11 @@ func gatedBy(x, gate *kiln.Tensor) *kiln.Tensor {
 	return x.Mul(gate.Cast(x.DType()).SiLU())
 }
 
+func inverseDeviation(k *kernel.Builder, variance kernel.Value, eps float64) kernel.Value {
+	t := variance.DType()
+	return k.Const(t, 1).Div(variance.Add(epsilonIn(t, eps)).Sqrt())
+}
+
 // sigmoidFor a gate would be most of a GPU's work, if it were more exact than a 16-bit x needs.
 func sigmoidFor(x *kernel.Buffer, gate kernel.Value) kernel.Value {
 	if x.DType().Size() == 2 {

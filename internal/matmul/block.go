@@ -58,7 +58,7 @@ func (p product) layer(s blocking, at kernel.Index, sums *kernel.Buffer) layer {
 		return block.Mul(ints.CeilDiv(p.m, s.height)).Div(ints.CeilDiv(p.m, s.rows))
 	}
 	top, left, start := tile(at[0]).Mul(s.height), at[1].Mul(s.columns), at[2].Mul(s.depth)
-	rows, columns := min(p.m, roundUp(s.rows, p.k.Lanes())), min(p.n, s.columns)
+	rows, columns := min(p.m, ints.RoundUp(s.rows, p.k.Lanes())), min(p.n, s.columns)
 	front := start.Min(p.depth - s.depth)
 	return layer{
 		product: p, s: s, top: top, left: left, sums: sums, tiles: tile(at[0].Add(1)).Sub(tile(at[0])).Min(s.rows / s.height),

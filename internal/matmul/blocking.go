@@ -42,7 +42,7 @@ func (p product) blocking() blocking {
 	s := blocking{deep: p.a.byRows && (p.m >= manyRows || !p.b.byRows)}
 	s.height, s.width = p.k.Tile(kernel.Product{M: p.m, N: p.n, Paired: p.paired})
 	evenDepth := func(most int) int {
-		return min(p.depth, roundUp(ints.CeilDiv(p.depth, ints.CeilDiv(p.depth, most)), p.k.Lanes()))
+		return min(p.depth, ints.RoundUp(ints.CeilDiv(p.depth, ints.CeilDiv(p.depth, most)), p.k.Lanes()))
 	}
 	window := windowBytes / p.dtype.Size()
 	if s.deep {
@@ -82,7 +82,7 @@ func (p product) chooseBlock(s blocking, widest int, tallest func(columns int) i
 	}
 	strips := min(ints.CeilDiv(p.n, s.width), max(1, min(widest, longestSide)/s.width))
 	for c := strips * s.width; c > 0; c -= s.width {
-		for r := roundUp(min(p.m, tallest(c), longestSide), s.height); r > 0; r -= s.height {
+		for r := ints.RoundUp(min(p.m, tallest(c), longestSide), s.height); r > 0; r -= s.height {
 			tasks := batches * ints.CeilDiv(p.m, r) * ints.CeilDiv(p.n, c)
 			m, n := float64(min(r, p.m)), float64(min(c, p.n))
 			task := perTask + perRow*m + float64(p.depth)*(m*n+fetchA*m+fetchB*n)

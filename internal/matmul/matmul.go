@@ -84,7 +84,7 @@ func (p product) suitsTransposing() bool {
 		return true
 	}
 	few := p.m > maxStreamedRows(p.k) && p.m < manyRows && p.n >= manyRows
-	return few && p.k.Registers() <= 16 && p.b.onlyByColumns() && roundUp(p.m, lanes)-p.m < lanes/2
+	return few && p.k.Registers() <= 16 && p.b.onlyByColumns() && ints.RoundUp(p.m, lanes)-p.m < lanes/2
 }
 
 // transposed returns the same work as cᵀ = bᵀ×aᵀ.
@@ -99,5 +99,3 @@ func (p product) at(batch kernel.Index) product {
 	p.a.batch, p.b.batch, p.c.batch = batch, batch, batch
 	return p
 }
-
-func roundUp(n, multiple int) int { return ints.CeilDiv(n, multiple) * multiple }
